@@ -1,0 +1,14 @@
+"""Make a language model write only what a JSON Schema, regex or grammar allows."""
+
+import pkgutil
+
+# In a checkout, `engine` and `adapters` lie beside this package; this finds the installed ones.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from .constraint import Constraint
+from .errors import ConstraintError
+
+__all__ = [
+    "Constraint",
+    "ConstraintError",
+]

@@ -1,0 +1,1 @@
+"""Front ends: plain Python that ends in one grammar form (`expressions` and `rules`)."""

@@ -1,0 +1,1 @@
+"""The batch engine, the server, batch jobs and the command line."""
