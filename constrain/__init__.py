@@ -7,8 +7,10 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from .constraint import Constraint
 from .errors import ConstraintError
+from .vocabulary import Vocabulary
 
 __all__ = [
     "Constraint",
     "ConstraintError",
+    "Vocabulary",
 ]
