@@ -1,1 +1,30 @@
-"""The batch engine, the server, batch jobs and the command line."""
+"""A batch engine for transformers' causal language models, built around the constraints."""
+
+from typing import TYPE_CHECKING, Any
+
+from .results import Candidate, Delta, Explanation, GenerationError, Result, Stats, TokenLogprob
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .engine import Engine
+
+__all__ = [
+    "Candidate",
+    "Delta",
+    "Engine",
+    "Explanation",
+    "GenerationError",
+    "Result",
+    "Settings",
+    "Stats",
+    "TokenLogprob",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Engine needs torch, which takes seconds to import and which `constrain check` does without.
+    if name == "Engine":
+        from .engine import Engine
+
+        return Engine
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
