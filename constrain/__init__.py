@@ -7,10 +7,20 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from .constraint import Constraint
 from .errors import ConstraintError
+from .frontends.composition import Literal, OneOf, Repeat, Sequence, Text, Token
+from .frontends.replies import Reasoning, ToolCalls
 from .vocabulary import Vocabulary
 
 __all__ = [
     "Constraint",
     "ConstraintError",
+    "Literal",
+    "OneOf",
+    "Reasoning",
+    "Repeat",
+    "Sequence",
+    "Text",
+    "Token",
+    "ToolCalls",
     "Vocabulary",
 ]
