@@ -172,7 +172,7 @@ def _checked_name(name: object) -> str:
 
 
 def _cut_template(template: object) -> tuple[str, str, str, str]:
-    """Its leading whitespace, what stands before and after the arguments, its trailing whitespace."""
+    """Leading whitespace, what stands before and after the arguments, and trailing whitespace."""
     template = checked_text(template, "template")
     head, found, tail = template.strip().partition("$arguments")
     if not found or "$arguments" in tail or "$name" not in head:
