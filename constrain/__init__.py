@@ -7,16 +7,20 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from .constraint import Constraint
 from .errors import ConstraintError
+from .frontends.choice import Choice
 from .frontends.composition import Literal, OneOf, Repeat, Sequence, Text, Token
+from .frontends.regex import Regex
 from .frontends.replies import Reasoning, ToolCalls
 from .vocabulary import Vocabulary
 
 __all__ = [
+    "Choice",
     "Constraint",
     "ConstraintError",
     "Literal",
     "OneOf",
     "Reasoning",
+    "Regex",
     "Repeat",
     "Sequence",
     "Text",

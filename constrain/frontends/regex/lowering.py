@@ -1,0 +1,125 @@
+"""Writes a tree over characters as an expression over bytes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import TypeAlias
+
+from ...core import opcodes
+from .. import expressions
+from ..characters import ALL_CHARACTERS, CharSet, intersect, utf8
+from ..expressions import ANYTHING, Expr, concat
+from . import tree
+from .lookbehind import without_lookbehind
+from .refusals import Work
+from .tree import EMPTY, FIRST, LAST, Node
+
+Spell: TypeAlias = Callable[[CharSet], Expr]
+
+_ANY_TEXT = tree.repeat(tree.ANY)
+_ASCII: CharSet = ((0, 0x7F),)
+_BEYOND_ASCII = intersect(ALL_CHARACTERS, ((0x80, ALL_CHARACTERS[-1][1]),))
+
+
+def as_utf8(members: CharSet) -> Expr:
+    if len(members) == 1 and members[0][0] == members[0][1]:
+        return expressions.literal(chr(members[0][0]).encode())
+    return utf8(members)
+
+
+def whole_text(node: Node, spell: Spell, work: Work) -> Expr:
+    """The texts that `node` matches from start to end. The result is closed."""
+    node = without_lookbehind(_padded(node, EMPTY, FIRST), work)
+    node = _padded(node, EMPTY, LAST)
+    expr = lower(node, spell)
+    return expressions.closed(expr) if node.looks_ahead else expr
+
+
+def anywhere(node: Node) -> Node:
+    """The texts in which `node` is found."""
+    node = tree.trimmed(tree.trimmed(node, FIRST), LAST)
+    if node is EMPTY:
+        return _ANY_TEXT
+    return _padded(_padded(node, _ANY_TEXT, FIRST), _ANY_TEXT, LAST)
+
+
+@functools.lru_cache(maxsize=1024)
+def _padded(node: Node, margin: Node, end: int) -> Node:
+    """`node`, with `margin` between it and this end of the text, less the anchors there."""
+    if node.looks_behind if end == FIRST else node.looks_ahead:
+        if node.kind is tree.CHOICE:
+            return tree.choice(*(_padded(branch, margin, end) for branch in node.parts))
+        if node.kind is tree.SEQUENCE:
+            parts = list(node.parts)
+            parts[end] = _padded(parts[end], margin, end)
+            return tree.sequence(*parts)
+        if node is (tree.START if end == FIRST else tree.END):
+            return EMPTY
+        faces_outward = node.kind is (tree.BEHIND if end == FIRST else tree.AHEAD)
+        if margin is EMPTY and faces_outward and node.parts[0].shortest:
+            return EMPTY if node.data else tree.NOTHING
+    return tree.sequence(margin, node) if end == FIRST else tree.sequence(node, margin)
+
+
+def lower(root: Node, spell: Spell) -> Expr:
+    """`root` has no lookbehind. Its lookaheads are left open."""
+    done: dict[Node, Expr] = {}
+    pending = [root]
+    while pending:
+        node = pending[-1]
+        if node in done:
+            pending.pop()
+        elif node.kind is tree.CHARS:
+            done[pending.pop()] = spell(node.data) if node.data else expressions.NOTHING
+        elif missing := [part for part in node.parts if part not in done]:
+            pending += missing
+        else:
+            done[pending.pop()] = _combine(node, [done[part] for part in node.parts], spell)
+    return done[root]
+
+
+def _combine(node: Node, parts: list[Expr], spell: Spell) -> Expr:
+    if node.kind is tree.SEQUENCE:
+        merged: list[Expr] = []
+        for literal, run in itertools.groupby(parts, lambda part: part.opcode == opcodes.LITERAL):
+            pieces = list(run)
+            if literal and len(pieces) > 1:
+                pieces = [expressions.literal(b"".join([piece.data for piece in pieces]))]
+            merged += pieces
+        return concat(*merged) if merged else expressions.EMPTY
+    if node.kind is tree.CHOICE:
+        return expressions.union(*parts)
+    if node.kind is tree.REPEAT:
+        return expressions.repeat(parts[0], node.data[0], node.data[1])
+    if node.kind is tree.AHEAD:
+        return _lookahead(node, parts[0], spell)
+    rest = iter(parts)
+    return expressions.automaton(
+        [(next(rest), [(next(rest), target) for target in targets]) for targets in node.data]
+    )
+
+
+def _lookahead(node: Node, body: Expr, spell: Spell) -> Expr:
+    if node is tree.END:
+        return expressions.lookahead(expressions.EMPTY)
+    if spell is as_utf8 and (leads := _deciding_bytes(node.parts[0])) is not None:
+        allowed = set(range(256)) - leads if node.data else leads
+        rest = concat(expressions.byte_set(allowed), ANYTHING)
+        return expressions.lookahead(
+            expressions.union(expressions.EMPTY, rest) if node.data else rest
+        )
+    rest = concat(body, ANYTHING)
+    return expressions.lookahead(expressions.complement(rest) if node.data else rest)
+
+
+def _deciding_bytes(node: Node) -> set[int] | None:
+    """The first bytes of a set of characters, if no other character starts with one of them."""
+    if node.kind is not tree.CHARS:
+        return None
+    beyond = intersect(node.data, _BEYOND_ASCII)
+    if beyond and beyond != _BEYOND_ASCII:
+        return None
+    spans = [*intersect(node.data, _ASCII), *([(0x80, 0xFF)] if beyond else [])]
+    return {byte for low, high in spans for byte in range(low, high + 1)}

@@ -1,0 +1,61 @@
+"""Patterns that stand for whole texts: the `Regex` constraint, and JSON Schema's `pattern`."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from ...constraint import Constraint
+from ...errors import ConstraintError
+from ..expressions import Expr, shared
+from . import ecma_syntax, python_syntax
+from .lowering import Spell, anywhere, as_utf8, whole_text
+from .refusals import Work, within_limits
+
+_FLAGS = int(re.ASCII | re.DOTALL | re.IGNORECASE | re.MULTILINE | re.UNICODE | re.VERBOSE)
+
+
+class Regex(Constraint):
+    """The texts that `re.fullmatch(pattern, text, flags)` matches. Back-references are refused."""
+
+    pattern: str
+    flags: int
+
+    def __init__(self, pattern: str | re.Pattern[str], *, flags: int = 0) -> None:
+        if isinstance(pattern, re.Pattern):
+            if flags:
+                raise ConstraintError("a compiled pattern has its own flags; leave `flags` out")
+            pattern, flags = pattern.pattern, pattern.flags
+        if not isinstance(pattern, str):
+            raise ConstraintError(
+                f"a pattern is a str or is compiled from one, not {type(pattern).__name__}"
+            )
+        if not isinstance(flags, int) or int(flags) & ~_FLAGS:
+            raise ConstraintError(
+                f"flags={flags!r} is not supported; combine re.A, re.I, re.M, re.S, re.U and re.X"
+            )
+        self.pattern = pattern
+        self.flags = int(flags) if flags & re.ASCII else int(flags) & ~int(re.UNICODE)
+        super().__init__((self.pattern, self.flags))
+
+    def _lower(self) -> Expr:
+        work = Work()
+        with within_limits(self.pattern):
+            return whole_text(python_syntax.read(self.pattern, self.flags, work), as_utf8, work)
+
+    def _no_text(self) -> str:
+        return "column 1: no text matches this pattern; check its anchors, lookarounds and classes"
+
+    def __repr__(self) -> str:
+        flags = f", flags={re.RegexFlag(self.flags)!r}" if self.flags else ""
+        return f"Regex({self.pattern!r}{flags})"
+
+
+@functools.lru_cache(maxsize=1024)
+def ecma_pattern(pattern: str, spell: Spell) -> Expr:
+    """The strings in which an ECMA-262 pattern is found, with `spell` writing each character.
+
+    No character's spelling may begin another's.
+    """
+    with within_limits(pattern):
+        return shared(whole_text(anywhere(ecma_syntax.read(pattern)), spell, Work()))

@@ -1,0 +1,190 @@
+"""The one match that a backtracking engine prefers, as a tree of its own.
+
+An engine takes the later side of a choice only where the earlier side, with all that must follow
+it, has failed. Saying so with a negative lookahead leaves exactly one way through the tree. Where
+the next character already decides, no lookahead is written.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from . import tree
+from .refusals import TooComplex, Work
+from .tree import EMPTY, NOTHING, Node, ahead, choice, repeat, sequence
+
+MAX_UNROLLED = 1000
+
+
+def preferred(node: Node, work: Work) -> Node:
+    """`(?>node)`."""
+    return _decided(_Preference(work).path(node, EMPTY))
+
+
+def possessive(copy: Node, low: int, high: int | None) -> Node:
+    """As many copies as fit, each already atomic: that is how `re` runs `x{low,high}+`."""
+    optional = nonempty(copy)
+    if optional is copy:
+        return _decided(_exhaust(copy, low, high))
+    more = _exhaust(optional, 0, None if high is None else high - low)
+    return _decided(sequence(repeat(copy, low, low), more))
+
+
+def prefers_longest(node: Node, then: Node = EMPTY) -> bool:
+    """True only if `re.match` takes the whole of each text in `node`, which has no lookaround."""
+    if node.has_one_end:
+        return True
+    if node.kind is tree.REPEAT:
+        (body,), (low, high, lazy) = node.parts, node.data
+        if not body.shortest:
+            return False
+        if low != high and not (tree.start_apart(body, then) and (then.shortest or not lazy)):
+            return False
+        return prefers_longest(body, then if high == 1 else sequence(repeat(body), then))
+    left, right = tree.halves(node)
+    if node.kind is tree.SEQUENCE:
+        return prefers_longest(left, sequence(right, then)) and prefers_longest(right, then)
+    earlier, later = sequence(left, then), sequence(right, then)
+    cuts_short = earlier.shortest < later.longest and not (
+        earlier.shortest and tree.start_apart(earlier, later)
+    )
+    return not cuts_short and prefers_longest(left, then) and prefers_longest(right, then)
+
+
+def nonempty(node: Node) -> Node:
+    """The matches of `node` that read something, in their order."""
+    return _by_progress(node, NOTHING, EMPTY)
+
+
+@functools.lru_cache(maxsize=4096)
+def _by_progress(node: Node, if_empty: Node, otherwise: Node) -> Node:
+    """`node`, followed by one tree where it read nothing and by another where it did."""
+    if node.shortest or not node.longest:
+        return sequence(node, otherwise if node.shortest else if_empty)
+    if node.kind is tree.CHOICE:
+        return choice(*(_by_progress(branch, if_empty, otherwise) for branch in node.parts))
+    if node.kind is tree.SEQUENCE:
+        head, rest = tree.halves(node)
+    else:
+        head, rest = node.parts[0], tree.after_one(node)
+        low, _, lazy = node.data
+        if not low:  # An optional copy that reads nothing ends the loop.
+            more = _by_progress(head, if_empty, sequence(rest, otherwise))
+            return choice(if_empty, more) if lazy else choice(more, if_empty)
+    return _by_progress(head, _by_progress(rest, if_empty, otherwise), sequence(rest, otherwise))
+
+
+def _decided(node: Node) -> Node:
+    return node if node.has_one_end else tree.make(tree.CHOICE, (node,), True)
+
+
+def _exhaust(copy: Node, low: int, high: int | None) -> Node:
+    """Copies until no more fit, or until there are `high`."""
+    blocked = ahead(copy, negated=True)
+    if high is None:
+        return sequence(repeat(copy, low), blocked)
+    return choice(repeat(copy, high, high), sequence(repeat(copy, low, high - 1), blocked))
+
+
+def _unless(earlier: Node, later: Node) -> Node:
+    """The check that lets `later` be tried."""
+    if earlier.shortest and later.shortest and tree.start_apart(earlier, later):
+        return EMPTY
+    return ahead(earlier, negated=True)
+
+
+def _tries_empty_last(node: Node) -> bool:
+    if node.shortest or node.has_one_end:
+        return True
+    if node.kind is tree.CHOICE and not all(branch.shortest for branch in node.parts[:-1]):
+        return False
+    return not (node.kind is tree.REPEAT and node.data[2]) and all(
+        map(_tries_empty_last, node.parts)
+    )
+
+
+class _Preference:
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self.known: dict[tuple[Node, Node], Node] = {}
+
+    def path(self, node: Node, then: Node) -> Node:
+        """The preferred way through `node`, among those after which `then` matches."""
+        if node.has_one_end:
+            return node
+        if (node, then) not in self.known:
+            self.work.spend(4 + len(then.parts) // 16)
+            find = self.repeated if node.kind is tree.REPEAT else self.split
+            self.known[node, then] = find(node, then)
+        return self.known[node, then]
+
+    def split(self, node: Node, then: Node) -> Node:
+        left, right = tree.halves(node)
+        if node.kind is tree.SEQUENCE:
+            return sequence(self.path(left, sequence(right, then)), self.path(right, then))
+        check = _unless(sequence(left, then), sequence(right, then))
+        return choice(self.path(left, then), sequence(check, self.path(right, then)))
+
+    def repeated(self, node: Node, then: Node) -> Node:
+        (body,), (low, high, lazy) = node.parts, node.data
+        if low == high:
+            return self.required(body, low, then)
+        if not body.shortest and high != 1 and not lazy and not _tries_empty_last(body):
+            raise TooComplex(
+                "the preferred match is not worked out for a repeat whose body would rather be "
+                "empty than not; make each copy read at least one character"
+            )
+        if high == 1 and not low:
+            return self.path(choice(EMPTY, body) if lazy else choice(body, EMPTY), then)
+        extra = None if high is None else high - low
+        if extra == 1:
+            tail = repeat(body, 0, 1, lazy)
+            return sequence(self.required(body, low, sequence(tail, then)), self.path(tail, then))
+        copy = nonempty(body)
+        head = self.required(body, low, sequence(repeat(copy, 0, extra), then))
+        return _joined(head, self.optional(copy, extra, lazy, then))
+
+    def required(self, body: Node, count: int, then: Node) -> Node:
+        if not count or self.path(body, sequence(repeat(body), then)) is body:
+            return repeat(body, count, count)
+        self.unroll(count)
+        rests = (sequence(repeat(body, left, left), then) for left in reversed(range(count)))
+        return sequence(*(self.path(body, rest) for rest in rests))
+
+    def optional(self, body: Node, high: int | None, lazy: bool, then: Node) -> Node:
+        """Up to `high` copies of `body`, which always reads something."""
+        if then.optional:  # Nothing that follows can fail, so nothing is tried again.
+            return EMPTY if lazy else _exhaust(self.path(body, EMPTY), 0, high)
+        rest = sequence(repeat(body), then)
+        copy = self.path(body, rest)
+        check = _unless(then, body) if lazy else _unless(sequence(body, rest), then)
+        if high is None or (copy is body and (lazy or check is EMPTY)):
+            if lazy:
+                return repeat(sequence(check, copy), 0, high)
+            return sequence(repeat(copy, 0, high), check)
+        self.unroll(high)
+        tail = EMPTY
+        for left in range(high):
+            rest = sequence(repeat(body, 0, left), then)
+            more = sequence(self.path(body, rest), tail)
+            if lazy:
+                tail = choice(EMPTY, sequence(check, more))
+            else:
+                tail = choice(more, _unless(sequence(body, rest), then))
+        return tail
+
+    def unroll(self, count: int) -> None:
+        if count > MAX_UNROLLED:
+            raise TooComplex(
+                "the preferred match depends on which copy of a repeat is being read, and its "
+                f"count is past the limit of {MAX_UNROLLED:,} for that; lower it, or use + or *"
+            )
+        self.work.spend(4 * count)
+
+
+def _joined(head: Node, tail: Node) -> Node:
+    """`head` then `tail`, with `xx*` put back together as `x+`."""
+    loop, *rest = tail.parts if tail.kind is tree.SEQUENCE and tail.parts else (tail,)
+    if loop.kind is tree.REPEAT and loop.parts[0] is head and loop.data[:2] == (0, None):
+        return sequence(repeat(head, 1), *rest)
+    return sequence(head, tail)

@@ -1,0 +1,190 @@
+"""Reads a pattern of Python's `re` into a tree, through `re`'s own parser."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+from typing import Any
+
+from ..characters import CharSet, char_set, negate
+from ..expressions import MAX_COUNT
+from . import tree
+from .preference import possessive, preferred
+from .refusals import TooComplex, Work, offsets, refusal
+from .tree import Node
+from .unicode import python_class, python_folding
+
+# Private, so untyped, but the only exact statement of the syntax.
+_parser: Any = re._parser  # type: ignore[attr-defined]
+_compiler: Any = re._compiler  # type: ignore[attr-defined]
+
+# As plain integers: arithmetic on `re.RegexFlag` is slow.
+_ASCII, _DOTALL, _IGNORECASE, _MULTILINE = map(int, (re.A, re.S, re.I, re.M))
+_CLASS_FLAGS = _ASCII | _IGNORECASE
+
+_ESCAPES = {
+    members[0][1]: escape[1]
+    for escape, (opcode, members) in _parser.CATEGORIES.items()
+    if opcode is _parser.IN
+}
+_NEWLINE = tree.character(ord("\n"))
+_NOT_NEWLINE = tree.others(_NEWLINE)
+_END_OR_LAST_NEWLINE = tree.ahead(
+    tree.choice(_NOT_NEWLINE, tree.sequence(_NEWLINE, tree.ANY)), negated=True
+)
+_HUGE_COUNT = f"a count is past the limit of {MAX_COUNT:,}; lower it"
+
+
+def read(pattern: str, flags: int, work: Work) -> Node:
+    try:
+        parsed = _parser.parse(pattern, flags, _State(pattern))
+    except re.error as error:
+        reason = f"{error.msg}; correct it, or put a backslash before a character meant as text"
+        raise refusal(pattern, error.pos or 0, reason) from None
+    except _BackReference as error:
+        reason = (
+            "a back-reference, or a condition on a group, can't be enforced; "
+            "write out the alternatives, or use a grammar"
+        )
+        raise refusal(pattern, error.args[0], reason) from None
+    except (OverflowError, ValueError) as error:
+        reason = f"{error}; correct the pattern or its flags"
+        raise refusal(pattern, offsets(pattern, "count")[0], reason) from None
+    return _Reader(pattern, work).items(parsed, parsed.state.flags)
+
+
+class _BackReference(Exception):
+    """Holds the offset."""
+
+
+class _State(_parser.State):
+    """The parser calls this hook just after each reference to a group, while it knows the place."""
+
+    def __init__(self, pattern: str) -> None:
+        super().__init__()
+        self.pattern = pattern
+
+    def checklookbehindgroup(self, group: int, source: Any) -> None:
+        before = self.pattern[: source.tell()]
+        raise _BackReference(before.rfind("(?" if before.endswith(")") else "\\"))
+
+
+class _Reader:
+    def __init__(self, pattern: str, work: Work) -> None:
+        self.pattern = pattern
+        self.work = work
+        self.seen: collections.Counter[str] = collections.Counter()
+
+    def items(self, items: Any, flags: int) -> Node:
+        """Recurses no deeper than `re` does, so that it reads whatever `re` compiles."""
+        parts = []
+        for opcode, value in items.data:
+            if opcode is _parser.LITERAL and not flags & _IGNORECASE:
+                node = tree.character(value)
+            elif opcode is _parser.IN:
+                node = _class(opcode, tuple(value), flags & _CLASS_FLAGS)
+            elif opcode is _parser.LITERAL or opcode is _parser.NOT_LITERAL:
+                node = _class(opcode, value, flags & _CLASS_FLAGS)
+            elif opcode is _parser.SUBPATTERN:
+                _, added, removed, body = value
+                node = self.items(body, _compiler._combine_flags(flags, added, removed))
+            elif opcode is _parser.BRANCH:
+                branches = []
+                for branch in value[1]:
+                    branches.append(self.items(branch, flags))
+                node = tree.choice(*branches)
+            elif opcode in _compiler._REPEATING_CODES:
+                node = self.repeat(opcode, value[0], value[1], self.items(value[2], flags))
+            else:
+                node = self.rare_item(opcode, value, flags)
+            parts.append(node)
+        return tree.sequence(*parts)
+
+    def repeat(self, opcode: Any, low: int, high: int, body: Node) -> Node:
+        if low > MAX_COUNT:
+            raise refusal(self.pattern, offsets(self.pattern, "count")[0], _HUGE_COUNT)
+        bound = None if high == _parser.MAXREPEAT else high
+        if opcode is _parser.POSSESSIVE_REPEAT:
+            return possessive(self.atomic(body, "possessive", self.count("possessive")), low, bound)
+        return tree.repeat(body, low, bound, lazy=opcode is _parser.MIN_REPEAT)
+
+    def rare_item(self, opcode: Any, value: Any, flags: int) -> Node:
+        if opcode is _parser.ANY:
+            return tree.ANY if flags & _DOTALL else _NOT_NEWLINE
+        if opcode is _parser.AT:
+            if value is not _parser.AT_END and value is not _parser.AT_END_STRING:
+                self.count("look_back")
+            return _anchor(value, flags & (_ASCII | _MULTILINE))
+        if opcode is _parser.FAILURE:
+            return tree.NOTHING
+        if opcode is _parser.ATOMIC_GROUP:
+            index = self.count("atomic")
+            return self.atomic(self.items(value, flags), "atomic", index)
+        if opcode is not _parser.ASSERT and opcode is not _parser.ASSERT_NOT:
+            raise refusal(self.pattern, 0, f"{opcode} is not supported; write it another way")
+        direction, body = value
+        if direction > 0:
+            return tree.ahead(self.items(body, flags), opcode is _parser.ASSERT_NOT)
+        index = self.count("look_back")
+        shortest, longest = body.getwidth()
+        if shortest != longest:
+            reason = "`re` needs a lookbehind of one width; write one lookbehind for each width"
+            raise refusal(self.pattern, self.offset("look_back", index), reason)
+        return tree.behind(self.items(body, flags), opcode is _parser.ASSERT_NOT)
+
+    def atomic(self, body: Node, construct: str, index: int) -> Node:
+        try:
+            return preferred(body, self.work)
+        except TooComplex as error:
+            raise refusal(self.pattern, self.offset(construct, index), str(error)) from None
+
+    def count(self, construct: str) -> int:
+        """How many of these came before. The parser keeps no places, so that is how we find one."""
+        self.seen[construct] += 1
+        return self.seen[construct] - 1
+
+    def offset(self, construct: str, index: int) -> int:
+        return offsets(self.pattern, construct)[: index + 1][-1]
+
+
+@functools.cache
+def _anchor(which: Any, flags: int) -> Node:
+    if which is _parser.AT_BEGINNING and flags & _MULTILINE:
+        return tree.behind(_NOT_NEWLINE, negated=True)
+    if which is _parser.AT_BEGINNING or which is _parser.AT_BEGINNING_STRING:
+        return tree.START
+    if which is _parser.AT_END:
+        return tree.ahead(_NOT_NEWLINE, True) if flags & _MULTILINE else _END_OR_LAST_NEWLINE
+    if which is _parser.AT_END_STRING:
+        return tree.END
+    word = tree.chars(python_class("w", bool(flags & _ASCII)))
+    boundary = tree.word_boundary(word, negated=which is _parser.AT_NON_BOUNDARY)
+    if which is _parser.AT_NON_BOUNDARY and not re.match(r"\B", ""):  # As before Python 3.14.
+        return tree.sequence(boundary, tree.choice(tree.behind(tree.ANY), tree.ahead(tree.ANY)))
+    return boundary
+
+
+@functools.lru_cache(maxsize=4096)
+def _class(opcode: Any, value: Any, flags: int) -> Node:
+    """One character: a class, a literal or a negated literal."""
+    if opcode is _parser.IN:
+        negated = value[0][0] is _parser.NEGATE
+        members = char_set(span for item in value[negated:] for span in _members(*item, flags))
+    else:
+        negated, members = opcode is _parser.NOT_LITERAL, ((value, value),)
+    if negated:
+        members = negate(members)
+    if flags & _IGNORECASE:
+        state = _parser.State()
+        state.flags = flags if flags & _ASCII else flags | int(re.UNICODE)
+        members = python_folding(
+            members, _compiler.compile(_parser.SubPattern(state, [(opcode, value)]))
+        )
+    return tree.chars(members)
+
+
+def _members(opcode: Any, value: Any, flags: int) -> CharSet:
+    if opcode is _parser.CATEGORY:
+        return python_class(_ESCAPES[value], bool(flags & _ASCII))
+    return (value,) if opcode is _parser.RANGE else ((value, value),)
