@@ -16,11 +16,11 @@ from typing import NoReturn
 from ..characters import CharSet, char_set, negate
 from ..expressions import MAX_COUNT
 from . import tree
-from .refusals import refusal
+from .refusals import DEEP_NESTING, HUGE_COUNT, MAX_NESTING, Work, refusal
 from .tree import Node
 from .unicode import named_property, simple_folding
 
-MAX_NESTING = 200
+_PROPERTY_STEPS = 5000  # Reading one means scanning every code point.
 
 
 def _listed(characters: str) -> CharSet:
@@ -44,6 +44,7 @@ _LOOKAROUNDS: dict[str, Callable[[Node], Node]] = {
     "<!": functools.partial(tree.behind, negated=True),
 }
 
+_TEXT = re.compile(r"[^\\^$.|?*+()\[{]+")
 _BRACES = re.compile(r"\{([0-9]*)(,?)([0-9]*)\}")
 _LEADING_FLAGS = re.compile(r"\(\?([ims]+)\)")
 _OPENING = re.compile(
@@ -57,8 +58,8 @@ _CODE = re.compile(
 )
 
 
-def read(pattern: str) -> Node:
-    return _Reader(pattern).read()
+def read(pattern: str, work: Work) -> Node:
+    return _Reader(pattern, work).read()
 
 
 @dataclass(slots=True)
@@ -77,9 +78,11 @@ class _Group:
 
 
 class _Reader:
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, work: Work) -> None:
         leading = _LEADING_FLAGS.match(pattern)
         self.pattern = pattern
+        self.work = work
+        self.properties: set[str] = set()
         self.at = leading.end() if leading else 0
         self.group = _Group(0, leading[1] if leading else "")
         self.outer: list[_Group] = []
@@ -102,6 +105,10 @@ class _Reader:
         repeatable = False
         while self.at < len(self.pattern):
             start, group = self.at, self.group
+            if "i" not in group.flags and (text := self.take(_TEXT)):
+                group.parts += map(tree.character, map(ord, text[0]))
+                repeatable = True
+                continue
             symbol = self.pattern[start]
             if symbol in "*+?{" and (counts := self.counts()):
                 if not repeatable:
@@ -143,7 +150,7 @@ class _Reader:
         low = _number(braces[1])
         high = _number(braces[3]) if braces[3] else None if braces[2] else low
         if low > MAX_COUNT:
-            self.refuse(start, f"a count is past the limit of {MAX_COUNT:,}; lower it")
+            self.refuse(start, HUGE_COUNT)
         if high is not None and high < low:
             self.refuse(start, "the counts are out of order; put the smaller first")
         return low, high
@@ -154,7 +161,7 @@ class _Reader:
         if not opening:
             self.refuse(start, "ECMA-262 has no such group; use (?:...), or a lookaround")
         if len(self.outer) == MAX_NESTING:
-            self.refuse(start, f"groups nest past the limit of {MAX_NESTING}; flatten them")
+            self.refuse(start, DEEP_NESTING)
         flags = {*self.group.flags, *(opening["on"] or "")} - {*(opening["off"] or "")}
         self.outer.append(self.group)
         self.group = _Group(start, "".join(flags), opening["look"])
@@ -182,7 +189,10 @@ class _Reader:
         return tree.chars(self.folded(_spans(member)))
 
     def folded(self, members: CharSet) -> CharSet:
-        return simple_folding(members) if "i" in self.group.flags else members
+        if "i" not in self.group.flags:
+            return members
+        self.work.spend(min(sum(high - low for low, high in members), 2000) // 4)
+        return simple_folding(members)
 
     def bracket(self) -> Node:
         start = self.at - 1
@@ -228,14 +238,8 @@ class _Reader:
             return _CONTROLS[letter]
         if letter in "k123456789":
             self.refuse(start, "a back-reference can't be enforced; write out the alternatives")
-        members: CharSet | None
         if letter in "pP":
-            name = self.take(_PROPERTY)
-            members = named_property(name[1]) if name else None
-            if members is None:
-                self.refuse(
-                    start, "no such Unicode property; write one like \\p{L} or \\p{sc=Grek}"
-                )
+            members = self.named_class(start)
         elif letter in "wW":
             members = self.folded(_WORD)
         elif letter in "dDsS":
@@ -243,6 +247,15 @@ class _Reader:
         else:
             self.refuse(start, f"\\{letter} is malformed or not ECMA-262; write the characters out")
         return negate(members) if letter.isupper() else members
+
+    def named_class(self, start: int) -> CharSet:
+        name = self.take(_PROPERTY)
+        members = named_property(name[1]) if name else None
+        if not name or members is None:
+            self.refuse(start, "no such Unicode property; write one like \\p{L} or \\p{sc=Grek}")
+        self.work.spend(len(members) // 2 if name[1] in self.properties else _PROPERTY_STEPS)
+        self.properties.add(name[1])
+        return members
 
 
 def _spans(member: int | CharSet) -> CharSet:

@@ -9,24 +9,26 @@ from typing import TypeAlias
 
 from ...core import opcodes
 from .. import expressions
-from ..characters import ALL_CHARACTERS, CharSet, intersect, utf8
+from ..characters import ALL_CHARACTERS, LAST_CODE_POINT, CharSet, utf8
 from ..expressions import ANYTHING, Expr, concat
 from . import tree
 from .lookbehind import without_lookbehind
 from .refusals import Work
 from .tree import EMPTY, FIRST, LAST, Node
+from .unicode import within
 
 Spell: TypeAlias = Callable[[CharSet], Expr]
 
 _ANY_TEXT = tree.repeat(tree.ANY)
-_ASCII: CharSet = ((0, 0x7F),)
-_BEYOND_ASCII = intersect(ALL_CHARACTERS, ((0x80, ALL_CHARACTERS[-1][1]),))
+_ASCII, _NOT_ASCII = (0, 0x7F), (0x80, LAST_CODE_POINT)
+_LARGE_CLASS = 32  # Ranges.
 
 
 def as_utf8(members: CharSet) -> Expr:
-    if len(members) == 1 and members[0][0] == members[0][1]:
-        return expressions.literal(chr(members[0][0]).encode())
-    return utf8(members)
+    if len(members) < _LARGE_CLASS:
+        return utf8(members)
+    # `\w`, `[\w.-]` and `[^\W_]` differ only in ASCII, so they share the costly part.
+    return expressions.union(utf8(within(members, *_ASCII)), utf8(within(members, *_NOT_ASCII)))
 
 
 def whole_text(node: Node, spell: Spell, work: Work) -> Expr:
@@ -71,6 +73,8 @@ def lower(root: Node, spell: Spell) -> Expr:
         node = pending[-1]
         if node in done:
             pending.pop()
+        elif node.text and spell is as_utf8:
+            done[pending.pop()] = expressions.literal(node.text.encode())
         elif node.kind is tree.CHARS:
             done[pending.pop()] = spell(node.data) if node.data else expressions.NOTHING
         elif missing := [part for part in node.parts if part not in done]:
@@ -118,8 +122,8 @@ def _deciding_bytes(node: Node) -> set[int] | None:
     """The first bytes of a set of characters, if no other character starts with one of them."""
     if node.kind is not tree.CHARS:
         return None
-    beyond = intersect(node.data, _BEYOND_ASCII)
-    if beyond and beyond != _BEYOND_ASCII:
+    beyond = within(node.data, *_NOT_ASCII)
+    if beyond and beyond != within(ALL_CHARACTERS, *_NOT_ASCII):
         return None
-    spans = [*intersect(node.data, _ASCII), *([(0x80, 0xFF)] if beyond else [])]
+    spans = [*within(node.data, *_ASCII), *([(0x80, 0xFF)] if beyond else [])]
     return {byte for low, high in spans for byte in range(low, high + 1)}

@@ -10,7 +10,7 @@ from ...errors import ConstraintError
 from ..expressions import Expr, shared
 from . import ecma_syntax, python_syntax
 from .lowering import Spell, anywhere, as_utf8, whole_text
-from .refusals import Work, within_limits
+from .refusals import within_limits
 
 _FLAGS = int(re.ASCII | re.DOTALL | re.IGNORECASE | re.MULTILINE | re.UNICODE | re.VERBOSE)
 
@@ -39,8 +39,7 @@ class Regex(Constraint):
         super().__init__((self.pattern, self.flags))
 
     def _lower(self) -> Expr:
-        work = Work()
-        with within_limits(self.pattern):
+        with within_limits(self.pattern) as work:
             return whole_text(python_syntax.read(self.pattern, self.flags, work), as_utf8, work)
 
     def _no_text(self) -> str:
@@ -57,5 +56,5 @@ def ecma_pattern(pattern: str, spell: Spell) -> Expr:
 
     No character's spelling may begin another's.
     """
-    with within_limits(pattern):
-        return shared(whole_text(anywhere(ecma_syntax.read(pattern)), spell, Work()))
+    with within_limits(pattern) as work:
+        return shared(whole_text(anywhere(ecma_syntax.read(pattern, work)), spell, work))

@@ -10,10 +10,11 @@ from typing import Any
 from ..characters import CharSet, char_set, negate
 from ..expressions import MAX_COUNT
 from . import tree
+from .conditions import without_conditions_on
 from .preference import possessive, preferred
-from .refusals import TooComplex, Work, offsets, refusal
+from .refusals import HUGE_COUNT, TooComplex, Work, check_nesting, offsets, refusal
 from .tree import Node
-from .unicode import python_class, python_folding
+from .unicode import has_case, python_class, python_folding
 
 # Private, so untyped, but the only exact statement of the syntax.
 _parser: Any = re._parser  # type: ignore[attr-defined]
@@ -33,29 +34,40 @@ _NOT_NEWLINE = tree.others(_NEWLINE)
 _END_OR_LAST_NEWLINE = tree.ahead(
     tree.choice(_NOT_NEWLINE, tree.sequence(_NEWLINE, tree.ANY)), negated=True
 )
-_HUGE_COUNT = f"a count is past the limit of {MAX_COUNT:,}; lower it"
+_FOLDING_STEPS = 100  # For one class; `re` also visits each member of a range below U+10000.
 
 
-def read(pattern: str, flags: int, work: Work) -> Node:
+def read(pattern: str, flags: int, work: Work, *, in_order: bool = False) -> Node:
+    """`in_order`: the caller needs to know which match `re` prefers."""
+    check_nesting(pattern)
+    state = _State(pattern)
+    parsed = _parse(pattern, flags, state)
+    for group, offset in state.conditions.items():
+        if in_order:
+            reason = "a terminal can't hold a condition on a group; write out the alternatives"
+            raise refusal(pattern, offset, reason)
+        try:
+            parsed = without_conditions_on(group, parsed, work)
+        except TooComplex as error:
+            raise refusal(pattern, offset, str(error)) from None
+    return _Reader(pattern, work).items(parsed, state.flags)
+
+
+def _parse(pattern: str, flags: int, state: _State) -> Any:
     try:
-        parsed = _parser.parse(pattern, flags, _State(pattern))
+        return _parser.parse(pattern, flags, state)
     except re.error as error:
         reason = f"{error.msg}; correct it, or put a backslash before a character meant as text"
         raise refusal(pattern, error.pos or 0, reason) from None
-    except _BackReference as error:
-        reason = (
-            "a back-reference, or a condition on a group, can't be enforced; "
-            "write out the alternatives, or use a grammar"
-        )
-        raise refusal(pattern, error.args[0], reason) from None
-    except (OverflowError, ValueError) as error:
+    except _BadReference as error:
+        raise refusal(pattern, *error.args) from None
+    except (OverflowError, ValueError, Warning) as error:  # A filter may make a warning an error.
         reason = f"{error}; correct the pattern or its flags"
         raise refusal(pattern, offsets(pattern, "count")[0], reason) from None
-    return _Reader(pattern, work).items(parsed, parsed.state.flags)
 
 
-class _BackReference(Exception):
-    """Holds the offset."""
+class _BadReference(Exception):
+    """Holds the offset and the reason."""
 
 
 class _State(_parser.State):
@@ -64,10 +76,18 @@ class _State(_parser.State):
     def __init__(self, pattern: str) -> None:
         super().__init__()
         self.pattern = pattern
+        self.conditions: dict[int, int] = {}  # group -> the offset of the first condition on it
 
     def checklookbehindgroup(self, group: int, source: Any) -> None:
-        before = self.pattern[: source.tell()]
-        raise _BackReference(before.rfind("(?" if before.endswith(")") else "\\"))
+        end = source.tell()
+        offset = self.pattern.rfind("(?" if self.pattern[end - 1] == ")" else "\\", 0, end)
+        if not self.pattern.startswith("(?(", offset):
+            reason = "a back-reference can't be enforced; write out the alternatives, or a grammar"
+            raise _BadReference(offset, reason)
+        if self.lookbehindgroups is not None or not self.checkgroup(group):
+            reason = "a condition must follow its group, outside any lookbehind; move it"
+            raise _BadReference(offset, reason)
+        self.conditions.setdefault(group, offset)
 
 
 class _Reader:
@@ -75,17 +95,19 @@ class _Reader:
         self.pattern = pattern
         self.work = work
         self.seen: collections.Counter[str] = collections.Counter()
+        self.classes: dict[tuple[Any, Any, int], Node] = {}
 
     def items(self, items: Any, flags: int) -> Node:
-        """Recurses no deeper than `re` does, so that it reads whatever `re` compiles."""
+        """One function, so that the deepest nesting fits Python's recursion limit."""
         parts = []
+        plain_literal = None if flags & _IGNORECASE else _parser.LITERAL
         for opcode, value in items.data:
-            if opcode is _parser.LITERAL and not flags & _IGNORECASE:
+            if opcode is plain_literal:
                 node = tree.character(value)
             elif opcode is _parser.IN:
-                node = _class(opcode, tuple(value), flags & _CLASS_FLAGS)
+                node = self.one_character(opcode, tuple(value), flags & _CLASS_FLAGS)
             elif opcode is _parser.LITERAL or opcode is _parser.NOT_LITERAL:
-                node = _class(opcode, value, flags & _CLASS_FLAGS)
+                node = self.one_character(opcode, value, flags & _CLASS_FLAGS)
             elif opcode is _parser.SUBPATTERN:
                 _, added, removed, body = value
                 node = self.items(body, _compiler._combine_flags(flags, added, removed))
@@ -101,9 +123,20 @@ class _Reader:
             parts.append(node)
         return tree.sequence(*parts)
 
+    def one_character(self, opcode: Any, value: Any, flags: int) -> Node:
+        key = (opcode, value, flags)
+        if key not in self.classes:
+            if flags & _IGNORECASE and opcode is _parser.IN:
+                spans = (span for kind, span in value if kind is _parser.RANGE)
+                visited = sum(max(min(high, 0xFFFF) - low, 0) for low, high in spans)
+                self.work.spend(_FOLDING_STEPS + visited // 16)
+            self.classes[key] = _class(*key)
+            self.work.spend(len(self.classes[key].data))
+        return self.classes[key]
+
     def repeat(self, opcode: Any, low: int, high: int, body: Node) -> Node:
         if low > MAX_COUNT:
-            raise refusal(self.pattern, offsets(self.pattern, "count")[0], _HUGE_COUNT)
+            raise refusal(self.pattern, offsets(self.pattern, "count")[0], HUGE_COUNT)
         bound = None if high == _parser.MAXREPEAT else high
         if opcode is _parser.POSSESSIVE_REPEAT:
             return possessive(self.atomic(body, "possessive", self.count("possessive")), low, bound)
@@ -113,8 +146,6 @@ class _Reader:
         if opcode is _parser.ANY:
             return tree.ANY if flags & _DOTALL else _NOT_NEWLINE
         if opcode is _parser.AT:
-            if value is not _parser.AT_END and value is not _parser.AT_END_STRING:
-                self.count("look_back")
             return _anchor(value, flags & (_ASCII | _MULTILINE))
         if opcode is _parser.FAILURE:
             return tree.NOTHING
@@ -126,11 +157,11 @@ class _Reader:
         direction, body = value
         if direction > 0:
             return tree.ahead(self.items(body, flags), opcode is _parser.ASSERT_NOT)
-        index = self.count("look_back")
+        index = self.count("lookbehind")
         shortest, longest = body.getwidth()
         if shortest != longest:
             reason = "`re` needs a lookbehind of one width; write one lookbehind for each width"
-            raise refusal(self.pattern, self.offset("look_back", index), reason)
+            raise refusal(self.pattern, self.offset("lookbehind", index), reason)
         return tree.behind(self.items(body, flags), opcode is _parser.ASSERT_NOT)
 
     def atomic(self, body: Node, construct: str, index: int) -> Node:
@@ -175,7 +206,7 @@ def _class(opcode: Any, value: Any, flags: int) -> Node:
         negated, members = opcode is _parser.NOT_LITERAL, ((value, value),)
     if negated:
         members = negate(members)
-    if flags & _IGNORECASE:
+    if flags & _IGNORECASE and (opcode is _parser.IN or has_case(chr(value))):
         state = _parser.State()
         state.flags = flags if flags & _ASCII else flags | int(re.UNICODE)
         members = python_folding(

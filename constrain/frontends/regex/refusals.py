@@ -7,17 +7,26 @@ import re
 from collections.abc import Iterator
 
 from ...errors import ConstraintError
+from ..expressions import MAX_COUNT
 
+MAX_LENGTH = 400_000  # Python's parser takes quadratic time on branches with a long common start.
+MAX_NESTING = 200
 MAX_WORK = 500_000
+
+HUGE_COUNT = f"a count is past the limit of {MAX_COUNT:,}; lower it"
+DEEP_NESTING = f"groups nest past the limit of {MAX_NESTING}; flatten them"
 
 # What can be refused after the parser has forgotten where it stood. The unnamed branches skip
 # escapes, classes and comments.
 _CONSTRUCTS = r"""(?sx)
-    (?P<look_back> \(\?<[=!] | \\[bBA] | \^ )
+    (?P<lookbehind> \(\?<[=!] )
+  | (?P<anchor> \\[bBA] | \^ )
   | (?P<atomic> \(\?> )
   | (?P<count> \{[0-9]*,?[0-9]{10} )
   | (?P<possessive> [*+?}]\+ )
-  | \\. | \[\^?\]?(?:\\.|[^\]\\])*+\]? | \(\?\#[^)]*
+  | \\. | \[\^?\]?(?:\\.|[^\]\\])*+\]? | \(\?\#[^)]*\)?
+  | (?P<opening> \( )
+  | (?P<closing> \) )
 """
 
 
@@ -26,7 +35,7 @@ class TooComplex(Exception):
 
 
 class Work:
-    """The steps that the rewriting of one pattern may still take."""
+    """The steps that one pattern may still take. A step is a few microseconds."""
 
     def __init__(self) -> None:
         self._left = MAX_WORK
@@ -35,8 +44,8 @@ class Work:
         self._left -= steps
         if self._left < 0:
             raise TooComplex(
-                f"its lookbehinds and choices take more than the limit of {MAX_WORK:,} steps to "
-                "resolve; shorten them, or lower the counts around them"
+                f"the pattern takes more than the limit of {MAX_WORK:,} steps to resolve; use "
+                "fewer or shorter lookbehinds, atomic groups, conditions and Unicode classes"
             )
 
 
@@ -47,18 +56,36 @@ def refusal(pattern: str, offset: int, reason: str) -> ConstraintError:
     return ConstraintError(f"{place}: {reason}")
 
 
-def offsets(pattern: str, construct: str) -> list[int]:
-    """Where each "look_back", "atomic", "possessive" or huge "count" stands."""
+def offsets(pattern: str, *constructs: str) -> list[int]:
+    """Where each "lookbehind", "anchor", "atomic", "possessive" or huge "count" stands."""
     found = re.finditer(_CONSTRUCTS, pattern)
-    return [match.start() for match in found if match.lastgroup == construct] or [0]
+    return [match.start() for match in found if match.lastgroup in constructs] or [0]
+
+
+def check_nesting(pattern: str) -> None:
+    """Python's parser recurses, so its pattern is measured before it runs."""
+    if pattern.count("(") <= MAX_NESTING:
+        return
+    depth = 0
+    for match in re.finditer(_CONSTRUCTS, pattern):
+        depth += match.lastgroup in ("opening", "lookbehind", "atomic")
+        depth -= match.lastgroup == "closing"
+        if depth > MAX_NESTING:
+            raise refusal(pattern, match.start(), DEEP_NESTING)
 
 
 @contextlib.contextmanager
-def within_limits(pattern: str) -> Iterator[None]:
+def within_limits(pattern: str) -> Iterator[Work]:
+    if len(pattern) > MAX_LENGTH:
+        reason = (
+            f"the pattern is longer than the limit of {MAX_LENGTH:,} characters; "
+            "give a long list of texts as a Choice or an enum"
+        )
+        raise refusal(pattern, MAX_LENGTH, reason)
     try:
-        yield
+        yield Work()
     except TooComplex as error:
-        raise refusal(pattern, offsets(pattern, "look_back")[0], str(error)) from None
+        raise refusal(pattern, offsets(pattern, "lookbehind", "anchor")[0], str(error)) from None
     except RecursionError:
         reason = "the pattern nests too deeply for Python's recursion limit; flatten its groups"
         raise refusal(pattern, 0, reason) from None

@@ -29,15 +29,14 @@ _SMALL = 200  # States. Past this, counters and lookaheads are the better spelli
 @functools.lru_cache(maxsize=1024)
 def lark_terminal(pattern: str, *, ignored: bool) -> Expr:
     """The terminal's matches. A lookahead that the result leaves open is a guard."""
-    work = Work()
-    with within_limits(pattern):
-        node = python_syntax.read(pattern, 0, work)
+    with within_limits(pattern) as work:
+        node = python_syntax.read(pattern, 0, work, in_order=True)
         if node.reach:
             reason = (
                 "a terminal can't look at the text before its start; remove the leading ^, \\b or "
                 "lookbehind, and say in the rules what may come before it"
             )
-            raise refusal(pattern, offsets(pattern, "look_back")[0], reason)
+            raise refusal(pattern, offsets(pattern, "lookbehind", "anchor")[0], reason)
         if not node.shortest:
             reason = "a terminal must not match the empty text; make it optional in the rules"
             raise refusal(pattern, 0, reason)

@@ -10,15 +10,17 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
+import operator
 import weakref
 from typing import Any
 
 from ..characters import ALL_CHARACTERS, CharSet, char_set, intersect, negate
+from .unicode import within
 
 FAR = 2**62  # A width without a bound.
 FIRST, LAST = 0, -1  # The ends of a sequence.
 
-_FIRST_SURROGATE = 0xD800
+_BELOW_SURROGATES, _ABOVE_SURROGATES = ALL_CHARACTERS
 
 
 class Kind(enum.Enum):
@@ -40,7 +42,7 @@ class Node:
     """Make one with the functions of this module."""
 
     __slots__ = (
-        *("__weakref__", "kind", "parts", "data", "serial", "starts"),
+        *("__weakref__", "kind", "parts", "data", "serial", "starts", "text"),
         *("shortest", "longest", "optional", "reach", "looks_ahead", "looks_behind"),
     )
 
@@ -48,6 +50,7 @@ class Node:
     longest: int  # or more.
     optional: bool  # It matches the empty text, wherever it stands.
     reach: int  # How many characters before its start it may look at.
+    text: str | None  # Its only match, if it is plain text.
 
     def __init__(self, kind: Kind, parts: tuple[Node, ...], data: Any) -> None:
         self.kind, self.parts, self.data = kind, parts, data
@@ -55,6 +58,11 @@ class Node:
         self.starts: Node | None = None  # Filled by `first`.
         self.looks_ahead: bool = kind is AHEAD
         self.looks_behind: bool = kind is BEHIND
+        self.text = _plain_text(kind, parts, data)
+        if self.text:  # Most of a long pattern is plain text, which needs no walk over its parts.
+            self.shortest = self.longest = len(self.text)
+            self.optional, self.reach = False, 0
+            return
         for part in parts:
             self.looks_ahead |= part.looks_ahead
             self.looks_behind |= part.looks_behind
@@ -66,6 +74,14 @@ class Node:
     def has_one_end(self) -> bool:
         """Whether all its matches from one place end in one place."""
         return self.shortest == self.longest < FAR or (self.kind is CHOICE and self.data)
+
+
+def _plain_text(kind: Kind, parts: tuple[Node, ...], data: Any) -> str | None:
+    if kind is CHARS and len(data) == 1 and data[0][0] == data[0][1]:
+        return chr(data[0][0])
+    if kind is SEQUENCE and None not in (texts := list(map(_text_of, parts))):
+        return "".join(texts)
+    return None
 
 
 def _measure(kind: Kind, parts: tuple[Node, ...], data: Any) -> tuple[int, int, bool, int]:
@@ -103,6 +119,7 @@ def still_visible(reach: int, width: int) -> int:
     return FAR if reach == FAR else max(reach - width, 0)
 
 
+_text_of = operator.attrgetter("text")
 _serials = itertools.count()
 _nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 
@@ -117,8 +134,8 @@ def make(kind: Kind, parts: tuple[Node, ...], data: Any = None) -> Node:
 
 
 def chars(members: CharSet) -> Node:
-    if members and members[-1][1] >= _FIRST_SURROGATE:
-        members = intersect(members, ALL_CHARACTERS)
+    if members and members[-1][1] > _BELOW_SURROGATES[1]:
+        members = within(members, *_BELOW_SURROGATES) + within(members, *_ABOVE_SURROGATES)
     return make(CHARS, (), members)
 
 

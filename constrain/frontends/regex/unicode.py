@@ -11,11 +11,11 @@ import functools
 import re
 from typing import Any
 
-from ..characters import CharSet, char_set, intersect, negate
+from ..characters import CharSet, char_set, negate
 
 _PLANE = 0x10000
 _ALL_PLANES = 17
-_LETTER_PLANES = 4  # No later plane holds a letter, a digit or a space.
+_CLASS_PLANES = {"s": 1, "d": 2, "w": 4}  # No later plane holds a member.
 _CASED_PLANES = 2
 _BLOCK = 64
 
@@ -25,12 +25,22 @@ def contains(members: CharSet, code: int) -> bool:
     return index > 0 and code <= members[index - 1][1]
 
 
+def within(members: CharSet, low: int, high: int) -> CharSet:
+    """The members from `low` to `high`. Far faster than `intersect` on a large class."""
+    start = bisect.bisect_left(members, (low + 1,)) - contains(members, low)
+    spans = list(members[start : bisect.bisect_left(members, (high + 1,))])
+    if spans:
+        spans[0] = (max(spans[0][0], low), spans[0][1])
+        spans[-1] = (spans[-1][0], min(spans[-1][1], high))
+    return tuple(spans)
+
+
 @functools.cache
 def python_class(escape: str, ascii_only: bool) -> CharSet:
     """What `re` means by `\\d`, `\\s`, `\\w` or their capitals, named by the letter."""
     if escape.isupper():
         return negate(python_class(escape.lower(), ascii_only))
-    text = "".join(map(chr, range(128))) if ascii_only else _code_points(_LETTER_PLANES)
+    text = "".join(map(chr, range(128))) if ascii_only else _code_points(_CLASS_PLANES[escape])
     return _runs(re.compile(rf"\{escape}+", re.ASCII if ascii_only else 0), text)
 
 
@@ -47,35 +57,51 @@ def named_property(name: str) -> CharSet | None:
         return None
 
 
+def has_case(text: str) -> bool:
+    return not text.lower() == text == text.upper()
+
+
 def python_folding(members: CharSet, ignoring_case: re.Pattern[str]) -> CharSet:
     """The characters that `ignoring_case` matches, which are `members` if case is respected."""
-    text, blocks = _cased()
-    found = [(ord(match), ord(match)) for match in ignoring_case.findall(text)]
-    return char_set([*intersect(members, negate(blocks)), *found])
+    text, codes = _cased()
+    before = {code for span in members for code in _between(codes, *span)}
+    after = set(map(ord, ignoring_case.findall(text)))
+    if lost := before - after:
+        members = negate(_with(negate(members), lost))
+    return _with(members, after - before)
 
 
 @functools.lru_cache(maxsize=1024)
 def simple_folding(members: CharSet) -> CharSet:
     """`members`, and each character that Unicode's simple case folding makes equal to one."""
-    groups = (group for group in _case_groups() if any(contains(members, c) for c in group))
-    return char_set([*members, *((code, code) for group in groups for code in group)])
+    cased = {code for span in members for code in _between(_cased()[1], *span)}
+    equals = {other for code in cased for other in _by_folding()[chr(code).casefold()]}
+    return _with(members, equals - cased)
 
 
 @functools.cache
-def _case_groups() -> list[list[int]]:
+def _by_folding() -> dict[str, list[int]]:
     groups: dict[str, list[int]] = {}
     for letter in _cased()[0]:
         groups.setdefault(letter.casefold(), []).append(ord(letter))
-    return [group for group in groups.values() if len(group) > 1]
+    return groups
 
 
 @functools.cache
-def _cased() -> tuple[str, CharSet]:
-    """The blocks in which some character has case: as a text, and as a set."""
+def _cased() -> tuple[str, list[int]]:
+    """The characters that have case, in order: as a text, and as code points."""
     text = _code_points(_CASED_PLANES)
     blocks = (text[start : start + _BLOCK] for start in range(0, len(text), _BLOCK))
-    cased = [block for block in blocks if not block.lower() == block == block.upper()]
-    return "".join(cased), char_set((ord(block[0]), ord(block[-1])) for block in cased)
+    cased = "".join(filter(has_case, "".join(filter(has_case, blocks))))
+    return cased, list(map(ord, cased))
+
+
+def _between(codes: list[int], low: int, high: int) -> list[int]:
+    return codes[bisect.bisect_left(codes, low) : bisect.bisect_right(codes, high)]
+
+
+def _with(members: CharSet, more: set[int]) -> CharSet:
+    return char_set([*members, *((code, code) for code in more)]) if more else members
 
 
 def _runs(compiled: Any, text: str) -> CharSet:
