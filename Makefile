@@ -24,8 +24,8 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable '.[engine]'
 	touch $@
 
-# llama-models is here for the Llama 3 vocabulary alone, so its dependencies are left out.
+# llama-models and mistral-common are here for their vocabularies, so their pins are left out.
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	$(BIN)/pip install --quiet --no-deps llama-models
+	$(BIN)/pip install --quiet --no-deps llama-models mistral-common
 	touch $@

@@ -5,19 +5,24 @@ import pkgutil
 # In a checkout, `engine` and `adapters` lie beside this package; this finds the installed ones.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from .apply import apply_mask
 from .constraint import Constraint
 from .errors import ConstraintError
+from .frontends.automaton import Automaton
 from .frontends.choice import Choice
 from .frontends.composition import Literal, OneOf, Repeat, Sequence, Text, Token
 from .frontends.regex import Regex
 from .frontends.replies import Reasoning, ToolCalls
+from .processor import LogitsProcessor
 from .vocabulary import Vocabulary
 
 __all__ = [
+    "Automaton",
     "Choice",
     "Constraint",
     "ConstraintError",
     "Literal",
+    "LogitsProcessor",
     "OneOf",
     "Reasoning",
     "Regex",
@@ -27,4 +32,5 @@ __all__ = [
     "Token",
     "ToolCalls",
     "Vocabulary",
+    "apply_mask",
 ]

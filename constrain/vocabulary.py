@@ -1,18 +1,20 @@
 """A tokenizer as the masks see it: the bytes that each token writes, and the tokens that end.
 
 A vocabulary is hashed by identity, because compiled grammars and token tables are cached on it.
-So keep one for each model; the loaders return the same one for the same tokenizer.
+So keep one for each model; the loaders return the same one for the same tokenizer object.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 from .errors import ConstraintError
+from .loaders import KEPT_VOCABULARIES
 
 
 class Vocabulary:
@@ -65,6 +67,46 @@ class Vocabulary:
             _names=names,
         )
 
+    @staticmethod
+    def from_transformers(
+        tokenizer: Any, *, eos_token_ids: int | Iterable[int] | None = None
+    ) -> Vocabulary:
+        """From a transformers or `tokenizers` tokenizer. `eos_token_ids` replace its end token."""
+        from .loaders.hugging_face import load_transformers
+
+        return load_transformers(tokenizer, _chosen(eos_token_ids))
+
+    @staticmethod
+    def from_tiktoken(
+        encoding: Any, *, eos_token_ids: int | Iterable[int] | None = None
+    ) -> Vocabulary:
+        """From a `tiktoken.Encoding`. The end token is `<|endoftext|>` unless others are given."""
+        from .loaders.ranks import load_tiktoken
+
+        return load_tiktoken(encoding, _chosen(eos_token_ids))
+
+    @staticmethod
+    def from_sentencepiece(
+        model: Any, *, eos_token_ids: int | Iterable[int] | None = None
+    ) -> Vocabulary:
+        """From a `SentencePieceProcessor`, or the path of a `.model` file."""
+        from .loaders.sentence_piece import load_sentencepiece, read_sentencepiece
+
+        if isinstance(model, str | os.PathLike):
+            model = read_sentencepiece(model)
+        return load_sentencepiece(model, _chosen(eos_token_ids))
+
+    @staticmethod
+    def from_tekken(
+        tokenizer: Any, *, eos_token_ids: int | Iterable[int] | None = None
+    ) -> Vocabulary:
+        """From mistral-common's `Tekkenizer`, or the path of a `tekken.json` file."""
+        from .loaders.ranks import load_tekken, read_tekken
+
+        if isinstance(tokenizer, str | os.PathLike):
+            tokenizer = read_tekken(tokenizer)
+        return load_tekken(tokenizer, _chosen(eos_token_ids))
+
     def decode(self, token_ids: Iterable[int]) -> bytes:
         """The text that these tokens write from its start. Special tokens write their names."""
         tokens, parts = self.tokens, []
@@ -105,6 +147,32 @@ class Vocabulary:
         return self  # A copy would lose everything that is cached on this one.
 
 
+def as_vocabulary(tokenizer: Any, eos_token_ids: int | Iterable[int] | None) -> Vocabulary:
+    """The vocabulary of any tokenizer that a loader takes."""
+    if isinstance(tokenizer, Vocabulary):
+        ends = _chosen(eos_token_ids) or tokenizer.eos_token_ids
+        return tokenizer if ends == tokenizer.eos_token_ids else _with_ends(tokenizer, ends)
+    for method, load in (
+        ("decode_single_token_bytes", Vocabulary.from_tiktoken),
+        ("serialized_model_proto", Vocabulary.from_sentencepiece),
+        ("id_to_byte_piece", Vocabulary.from_tekken),
+    ):
+        if hasattr(tokenizer, method):
+            return load(tokenizer, eos_token_ids=eos_token_ids)
+    return Vocabulary.from_transformers(tokenizer, eos_token_ids=eos_token_ids)
+
+
+@functools.lru_cache(maxsize=KEPT_VOCABULARIES)
+def _with_ends(vocabulary: Vocabulary, ends: tuple[int, ...]) -> Vocabulary:
+    return Vocabulary(
+        vocabulary.tokens,
+        eos_token_ids=ends,
+        special_tokens=vocabulary.special_tokens,
+        drops_leading_space=vocabulary.drops_leading_space,
+        encode=vocabulary.encode,
+    )
+
+
 def end_tokens(ids: Any) -> tuple[int, ...]:
     """One end token or several, as distinct integers in their order."""
     try:
@@ -118,6 +186,10 @@ def end_tokens(ids: Any) -> tuple[int, ...]:
     if not ends:
         raise ConstraintError("no end token, so no text could finish; pass eos_token_ids=[...]")
     return ends
+
+
+def _chosen(ids: Any) -> tuple[int, ...] | None:
+    return None if ids is None else end_tokens(ids)
 
 
 def _checked_tokens(tokens: Iterable[bytes | None]) -> list[bytes | None]:
