@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-outside lint
 
 demo: .venv/.engine
 	$(BIN)/python examples/extract.py
@@ -11,6 +11,15 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
+
+# Ray and lm-eval are large, so they get an environment of their own.
+test-outside: .venv/outside/.done
+	.venv/outside/bin/pytest -m slow tests/engine -k 'test_ray or test_lm_eval'
+
+.venv/outside/.done: pyproject.toml
+	$(PYTHON) -m venv .venv/outside
+	.venv/outside/bin/pip install --quiet --editable '.[dev,ray]' 'lm-eval[api]' accelerate
+	touch $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

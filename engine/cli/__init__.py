@@ -1,0 +1,85 @@
+"""The `constrain` command. Results go to stdout, and everything else to stderr.
+
+Each command checks its options and files before it imports torch, so a mistake shows at once.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import constrain
+
+from .. import GenerationError
+from ..explain_view import visible
+from ..files.text import InputError
+from . import batch, check, generate, options, serve
+
+_COMMANDS = {"generate": generate, "check": check, "serve": serve, "batch": batch}
+_EXTRAS = {
+    "engine": ("torch", "transformers", "jinja2", "tqdm"),
+    "parquet": ("pyarrow",),
+    "server": ("fastapi", "starlette", "uvicorn", "prometheus_client"),
+    "ray": ("ray", "pandas"),
+}
+_FAILED = 2  # 1 is for a text that doesn't match
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_FAILED, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # Python's own handler waits for native code to return. Nothing here needs tidying: even a
+    # batch job is safe to kill at any moment.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        args = _parser().parse_args(argv)
+        status = _COMMANDS[args.command].run(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILED
+    except constrain.ConstraintError as error:
+        return _fail(options.naming_the_flag(str(error)))
+    except (InputError, GenerationError) as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        extra = next((extra for extra, names in _EXTRAS.items() if package in names), None)
+        if extra is None:
+            raise
+        return _fail(f"{package} is missing; in the project's folder, run pip install '.[{extra}]'")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="constrain", description=constrain.__doc__, allow_abbrev=False)
+    version = importlib.metadata.version("constrain-llm")
+    parser.add_argument("--version", action="version", version=f"constrain {version}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        summary = module.SUMMARY
+        module.add_options(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    return parser
+
+
+def _fail(message: str) -> int:
+    print("constrain:", visible(" ".join(message.splitlines())), file=sys.stderr)
+    return _FAILED

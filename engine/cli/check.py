@@ -1,0 +1,91 @@
+"""`constrain check`: what a constraint allows, and why it refuses a text. It needs no model."""
+
+from __future__ import annotations
+
+import argparse
+import unicodedata
+from pathlib import Path
+
+import constrain
+
+from ..explain_view import visible
+from ..files.text import InputError
+from . import options
+
+SUMMARY = "Compile a schema or grammar, show sample texts, or find where a text fails."
+
+_CONTEXT = 60  # characters on each side of a failure
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a schema or grammar")
+    texts = parser.add_mutually_exclusive_group()
+    texts.add_argument("--text", type=options.text, help="check this text")
+    texts.add_argument("--text-file", type=Path, metavar="FILE", help="check the text in this file")
+    texts.add_argument(
+        "--samples",
+        type=options.bounded(int, 0, 1000),
+        default=4,
+        metavar="N",
+        help="show this many sample texts (default: %(default)s)",
+    )
+    options.add_constraint(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    sources = (args.file, args.schema, args.grammar, args.regex, args.choice)
+    if sum(source is not None for source in sources) != 1:
+        raise InputError("give one constraint: a FILE, --regex or --choice")
+    constraint = options.constraint_of(args, args.file)
+    assert constraint is not None
+    text = options.read_prose(args.text_file, args.encoding) if args.text_file else args.text
+
+    print(f"This {_kind(constraint)} compiles.")
+    if isinstance(constraint, constrain.JsonSchema) and constraint.annotations:
+        print("\nAnnotations, which constrain nothing:")
+        for pointer, why in constraint.annotations:
+            print(visible(f"  {pointer}: {why}", keep=""))
+    if text is not None:
+        return _check_text(constraint, text)
+    _show_samples(constraint, args.samples)
+    return 0
+
+
+def _kind(constraint: constrain.Constraint) -> str:
+    names = {"JsonSchema": "JSON Schema", "Lark": "Lark grammar", "Gbnf": "GBNF grammar"}
+    return names.get(type(constraint).__name__, type(constraint).__name__.lower())
+
+
+def _show_samples(constraint: constrain.Constraint, count: int) -> None:
+    from ..samples import sample_texts
+
+    if count:
+        print("\nSample texts:")
+    for text in sample_texts(constraint, count):
+        print("  " + (visible(text).replace("\n", "\n  | ") or "(the empty text)"))
+
+
+def _check_text(constraint: constrain.Constraint, text: str) -> int:
+    from constrain.cursor import first_failure
+
+    failure = first_failure(constraint, text)
+    if failure is None:
+        print("\nThe text matches.")
+        return 0
+    data = text.encode()
+    before = data[: failure.offset].decode(errors="ignore")
+    left = visible(before.rpartition("\n")[2][-_CONTEXT:], keep="")
+    right = visible(text[len(before) :].partition("\n")[0][:_CONTEXT], keep="")
+    verdict = "ends too soon," if failure.offset >= len(data) else "fails"
+    print(
+        f"\nThe text {verdict} at byte {failure.offset} (line {failure.line}, column "
+        f"{failure.column}):\n  {left}{right}\n  {' ' * _width(left)}^\n"
+        f"Expected {visible(failure.expected, keep='')}."
+    )
+    return 1
+
+
+def _width(text: str) -> int:
+    """In a terminal's columns."""
+    spacing = [character for character in text if not unicodedata.combining(character)]
+    return len(spacing) + sum(unicodedata.east_asian_width(each) in "WF" for each in spacing)

@@ -1,0 +1,197 @@
+"""The flags that several commands share, each group beside the function that reads it."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import constrain
+
+from .. import Settings
+from ..files.constraints import read_constraint
+from ..files.text import InputError, read_text
+from ..model_choice import Framing, Model
+
+# A flag has the name of its field in Settings, and that field's default.
+_SAMPLING: dict[str, tuple[type, str]] = {
+    "max_tokens": (int, "the most tokens to write; a constrained text ends, valid, within them"),
+    "temperature": (float, "0 takes the likeliest token"),
+    "seed": (int, "makes the sampling repeatable"),
+    "top_k": (int, "sample from this many tokens"),
+    "top_p": (float, "sample from the likeliest tokens that hold this much probability"),
+    "min_p": (float, "leave out tokens below this share of the likeliest one's probability"),
+    "repetition_penalty": (float, "above 1, discourages tokens of the prompt and the text"),
+    "presence_penalty": (float, "discourages tokens that the text has"),
+    "frequency_penalty": (float, "the same, for each time that it has them"),
+    "beams": (int, "search with this many beams instead of sampling"),
+}
+_SETTINGS = (*_SAMPLING, "stop", "budget", "speculate", "fast_forward", "n")
+
+
+def text(argument: str) -> str:
+    """An argument as UTF-8, even under a locale that says ASCII."""
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        try:
+            return os.fsencode(argument).decode()
+        except UnicodeError:
+            raise argparse.ArgumentTypeError("this is not UTF-8") from None
+    return argument
+
+
+def bounded(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    def number(argument: str) -> Any:
+        if not low <= kind(argument) <= high:
+            bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise argparse.ArgumentTypeError(f"must be {bounds}")
+        return kind(argument)
+
+    return number
+
+
+def read_prose(path: Path, encoding: str | None) -> str:
+    """A prompt or a text to check. The line end that an editor adds is not part of it."""
+    return read_text(path, encoding).removesuffix("\n")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument("--model", required=True, help="a name on the Hugging Face hub, or a folder")
+    group.add_argument("--device", help="such as cpu or cuda (default: the best there is)")
+    group.add_argument("--dtype", help="such as float32 or bfloat16")
+    group.add_argument("--draft-model", metavar="MODEL", help="a smaller model to speculate with")
+
+
+def model_of(args: argparse.Namespace) -> Model:
+    return Model(args.model, args.device, args.dtype, args.draft_model)
+
+
+def add_framing(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--system", type=text, metavar="TEXT", help="a system message")
+    group.add_argument("--raw", action="store_true", help="don't apply the chat template")
+
+
+def framing_of(args: argparse.Namespace) -> Framing:
+    return Framing(args.system, args.raw)
+
+
+def add_constraint(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("constraint")
+    kinds = group.add_mutually_exclusive_group()
+    kinds.add_argument("--schema", type=Path, metavar="FILE", help="a JSON Schema, as JSON or YAML")
+    kinds.add_argument("--grammar", type=Path, metavar="FILE", help="a Lark or GBNF grammar")
+    kinds.add_argument("--regex", type=text, metavar="PATTERN", help="in Python's syntax")
+    kinds.add_argument(
+        "--choice", type=text, action="append", metavar="TEXT", help="give it once for each option"
+    )
+    group.add_argument(
+        "--whitespace",
+        choices=("flexible", "spaced", "compact"),
+        help="in JSON (default: flexible)",
+    )
+    group.add_argument(
+        "--property-order", choices=("schema", "any"), help="of JSON keys (default: schema)"
+    )
+    group.add_argument(
+        "--import-path",
+        dest="import_paths",
+        action="append",
+        metavar="FOLDER",
+        help="where a Lark grammar may import from",
+    )
+    group.add_argument("--start", type=text, metavar="RULE", help="a grammar's first rule")
+    group.add_argument(
+        "--indent-after",
+        metavar="TERMINAL",
+        help="in a Lark grammar with _INDENT and _DEDENT, the line break, such as _NEWLINE",
+    )
+    parser.add_argument("--encoding", help="of files that are neither UTF-8 nor UTF-16")
+
+
+def constraint_of(
+    args: argparse.Namespace, file: Path | None = None
+) -> constrain.Constraint | None:
+    """The constraint that the flags give, or else the one in `file`, of whichever kind."""
+    schema_options = _given(args, ("whitespace", "property_order"))
+    grammar_options = _given(args, ("start", "import_paths"))
+    if args.indent_after is not None:
+        grammar_options["indenter"] = _indenter(args.indent_after)
+    if path := args.schema or args.grammar or file:
+        return read_constraint(
+            path,
+            expect="schema" if args.schema else "grammar" if args.grammar else None,
+            encoding=args.encoding,
+            schema_options=schema_options,
+            grammar_options=grammar_options,
+        )
+    if schema_options:
+        raise InputError("--whitespace and --property-order need a schema")
+    if grammar_options:
+        raise InputError("--start, --import-path and --indent-after need a grammar")
+    if args.regex is None and args.choice is None:
+        return None
+    try:
+        constraint = constrain.Choice(args.choice) if args.choice else constrain.Regex(args.regex)
+        constraint.matches("")  # The core refuses here if there is no text at all.
+    except constrain.ConstraintError as error:
+        raise InputError(f"{'--choice' if args.choice else '--regex'}: {error}") from None
+    return constraint
+
+
+def _indenter(line_break: str) -> Any:
+    from lark.indenter import PythonIndenter
+
+    indenter = PythonIndenter()
+    indenter.NL_type = line_break
+    return indenter
+
+
+def add_sampling(parser: argparse.ArgumentParser, **defaults: Any) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("sampling")
+    for name, (kind, meaning) in _SAMPLING.items():
+        default = defaults.get(name, getattr(Settings(), name))
+        group.add_argument(
+            _flag(name),
+            type=kind,
+            default=default,
+            metavar="N" if kind is int else "X",
+            help=meaning if default is None else f"{meaning} (default: %(default)g)",
+        )
+    group.add_argument("--stop", type=text, action="append", metavar="TEXT", help="end at this")
+    for name, meaning in (
+        ("budget", "cut a text off at --max-tokens, instead of steering it to an end"),
+        ("speculate", "verify no drafts"),
+    ):
+        group.add_argument(f"--no-{name}", dest=name, action="store_false", help=meaning)
+    group.add_argument(
+        "--fast-forward", action="store_true", help="write forced text without asking the model"
+    )
+    return group
+
+
+def sampling_of(args: argparse.Namespace) -> dict[str, Any]:
+    """Checked fields for Settings."""
+    fields = _given(args, _SETTINGS)
+    Settings(**fields).checked()
+    return fields
+
+
+def naming_the_flag(refusal: str) -> str:
+    """The engine's refusals open with the name of a setting or of an option of its own."""
+    field, _, why = refusal.partition(": ")
+    is_flag = field in (*_SETTINGS, "model", "device", "dtype", "draft_model", "kv_cache_bytes")
+    return f"{_flag(field)}: {why}" if is_flag else refusal
+
+
+def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def _flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
