@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import constrain
 
+from .explain_view import to_html
+
 FinishReason = Literal["stop", "budget", "length"]
 
 
@@ -116,6 +118,14 @@ class Result:
     @property
     def explanation(self) -> list[Explanation] | None:
         return self.candidates[0].explanation
+
+    def html(self) -> str:
+        """A page that shows what the mask removed. Needs `Settings(explain=True)`."""
+        return to_html(self)
+
+    def _repr_html_(self) -> str | None:
+        is_explained = self.error is None and self.explanation is not None
+        return to_html(self, page=False) if is_explained else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Continuous batching: the engine's thread, its scheduler, and one step."""

@@ -1,0 +1,1 @@
+"""Running transformers' own model classes on packed batches over the paged KV cache."""

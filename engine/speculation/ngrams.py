@@ -1,0 +1,64 @@
+"""Drafts what followed the same words earlier, in the prompt or in the text.
+
+The search is on bytes, because a word that is copied into quotes loses its leading space, and so
+becomes another token.
+"""
+
+from __future__ import annotations
+
+import bisect
+import weakref
+
+from ..requests.sequence import Writing
+from ..requests.tree import Node
+from .odds import Proposal
+from .spelling import Speller
+
+_PRIORS = {1: 0.08, 2: 0.25, 3: 0.45, 5: 0.65, 8: 0.85}  # By the tokens that match.
+_WINDOW = 1 << 16  # Bytes.
+
+
+class _Context:
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.tokens: list[int] = []
+        self.starts: list[int] = []  # Of each token, in `data`.
+
+
+class Ngrams:
+    def __init__(self, speller: Speller) -> None:
+        self._speller = speller
+        self._contexts: weakref.WeakKeyDictionary[Writing, _Context] = weakref.WeakKeyDictionary()
+
+    def propose(self, node: Node) -> list[Proposal]:
+        context = self._context(node.sequence)
+        data = context.data
+        pieces = [self._speller.piece(token) for token in node.tokens(-max(_PRIORS))]
+        found = None
+        for length in _PRIORS:
+            ending = b"".join(pieces[-length:])
+            at = data.rfind(ending, max(0, len(data) - _WINDOW), len(data) - 1) if ending else -1
+            if at < 0:
+                break
+            found = length, len(ending), at + len(ending)
+        if found is None:
+            return []
+        length, size, end = found
+        index = bisect.bisect_left(context.starts, end)
+        if index < len(context.starts) and context.starts[index] == end:
+            tokens = [context.tokens[index]]
+        else:  # The match ends inside a token.
+            stop = context.starts[index] if index < len(context.starts) else len(data)
+            tokens = self._speller.openings(bytes(data[end:stop]))[:1]
+        is_word = data[end - 1 : end].isalnum(), data[end : end + 1].isalnum()
+        kind = "ngram", length, min(size.bit_length(), 4), is_word
+        return [Proposal(token, kind, _PRIORS[length]) for token in tokens]
+
+    def _context(self, sequence: Writing) -> _Context:
+        if (context := self._contexts.get(sequence)) is None:
+            context = self._contexts[sequence] = _Context()
+        for token in sequence.tokens[len(context.tokens) :]:
+            context.tokens.append(token)
+            context.starts.append(len(context.data))
+            context.data += self._speller.piece(token)
+        return context

@@ -1,0 +1,174 @@
+"""Grows each sequence's tree from all sources, for as long as a draft is worth its cost.
+
+A draft that is reached with chance `p` gains `p` tokens. It is worth having if the engine would
+write fewer than that in the time that the draft adds to the pass.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Hashable
+
+from ..requests.tree import Node, Tree
+from ..settings import draft_sources
+from .draft_model import DraftModel
+from .habits import GrammarDrafts
+from .ngrams import Ngrams
+from .odds import Costs, Proposal, Record
+from .spelling import Speller
+
+_MAX_DRAFTS = 32
+_MARGIN = 1.25  # Estimates that look best tend to be too high.
+_MODEL_DEPTH = 6
+_MODEL_PRIOR = 0.7
+_MODEL_FIRST_PASSES = 8  # Until then the draft model's cost is a guess.
+_MODEL_RETRY = 64  # Steps after which a draft model that didn't pay is tried again.
+_TRIAL_CHILDREN = (2, 1, 1)  # By depth. Fixed, so that a seed gives one text.
+
+
+class Speculator:
+    def __init__(
+        self, speller: Speller, costs: Costs, model: DraftModel | None, *, width: int, enabled: bool
+    ) -> None:
+        self.costs = costs
+        self._grammar, self._ngrams, self._model = GrammarDrafts(speller), Ngrams(speller), model
+        self._width, self._enabled = width, enabled
+        self._records: defaultdict[Hashable, Record] = defaultdict(Record)
+        self._steps_without_model = 0
+
+    def draft(self, trees: list[Tree]) -> None:
+        sources = {tree: self._sources(tree) for tree in trees}
+        if not any(sources.values()):
+            return
+        rate = self._rate(trees)
+        price = _MARGIN * rate * self.costs.share
+        judged, modelled = [], []
+        for tree in trees:
+            settings = tree.sequence.request.settings
+            if "model" in sources[tree] and settings.rejection_sampling and settings.temperature:
+                judged.append(tree)
+            elif sources[tree]:
+                self._grow(tree, tree.nodes[0], self._propose(tree.nodes[0]), price)
+                modelled += [tree] if "model" in sources[tree] else []
+        if self._model is not None and modelled:
+            self._ask_model(self._model, modelled, rate, price)
+        if self._model is not None and judged:
+            _draw_trials(self._model, judged)
+
+    def learn(self, tree: Tree, path: list[Node], written: list[int]) -> None:
+        """`written` has the token before the root, and then the one chosen at each of `path`."""
+        for node, before, token in zip(path, written, written[1:], strict=False):
+            record = self._record(node)
+            for proposed, kind in node.proposals:
+                record.note(kind, hit=proposed == token)
+            if "grammar" in self._sources(tree) and node.guide.matchers:
+                self._grammar.learn(node, before, token)
+
+    def _sources(self, tree: Tree) -> Collection[str]:
+        request = tree.sequence.request
+        # A callable may hold state, so it is only ever shown the real text.
+        if not self._enabled or request.has_callables or request.runs_alone:
+            return ()
+        return () if request.settings.beams else draft_sources(request.settings)
+
+    def _record(self, node: Node) -> Record:
+        request = node.sequence.request
+        return self._records[bool(request.constraints), request.settings.temperature > 0.3]
+
+    def _rate(self, trees: list[Tree]) -> float:
+        """The tokens that these sequences have been writing in the fixed part of a pass's time."""
+        written = read = 0.0
+        for tree in trees:
+            request = tree.sequence.request
+            passes = max(request.generated_tokens - request.accepted_tokens, 0) + 1
+            written += 1 + request.accepted_tokens / passes
+            read += 1 + request.drafted_tokens / passes
+        return written / (1 + self.costs.share * read)
+
+    def _propose(self, node: Node) -> list[Proposal]:
+        request = node.sequence.request
+        if not request.needs_every_logit and (token := node.guide.dictated()) is not None:
+            return [Proposal(token, "dictated", 1)]
+        sources, proposals = draft_sources(request.settings), []
+        if "grammar" in sources and node.guide.matchers:
+            proposals += self._grammar.propose(node)
+        if "ngram" in sources:
+            proposals += self._ngrams.propose(node)
+        return proposals
+
+    def _grow(self, tree: Tree, node: Node, proposals: list[Proposal], price: float) -> None:
+        """From `node` on, the likeliest first."""
+        waiting: list[tuple[float, int, Node, int]] = []
+        order = itertools.count()
+        added: Node | None = node
+        while True:
+            if added is not None:
+                for token, chance in self._weigh(added, proposals).items():
+                    if (chance := chance * added.chance) >= price:
+                        heapq.heappush(waiting, (-chance, next(order), added, token))
+            if not waiting or len(tree.nodes) > _MAX_DRAFTS:
+                return
+            minus_chance, _, parent, token = heapq.heappop(waiting)
+            added = None if token in parent.children else tree.add(parent, token, -minus_chance)
+            proposals = [] if added is None else self._propose(added)
+
+    def _weigh(self, node: Node, proposals: list[Proposal]) -> dict[int, float]:
+        record = self._record(node)
+        chances: dict[int, float] = {}
+        for token, kind, prior in proposals:
+            if token < self._width:
+                node.proposals.append((token, kind))
+                chances[token] = max(chances.get(token, 0), record.chance(kind, prior))
+        total = max(sum(chances.values()), 1)
+        return {token: chance / total for token, chance in chances.items()}
+
+    def _ask_model(self, model: DraftModel, trees: list[Tree], rate: float, price: float) -> None:
+        """One pass of it for each level, while the open nodes promise more than that costs."""
+        self._steps_without_model += 1
+        asked: set[Node] = set()
+        for _ in range(_MODEL_DEPTH):
+            gains = {
+                node: gain
+                for tree in trees
+                if len(tree.nodes) <= _MAX_DRAFTS
+                for node in tree.nodes
+                if node not in asked and (gain := self._gain(node) - price) > 0
+            }
+            wanted = {tree: [node for node in tree.nodes if node in gains] for tree in trees}
+            wanted = {tree: nodes for tree, nodes in wanted.items() if nodes}
+            if self._steps_without_model > _MODEL_RETRY:
+                wanted = wanted or {trees[0]: trees[0].nodes[:1]}
+            elif sum(gains.values()) <= rate * self._model_cost(model, list(wanted)):
+                return
+            self._steps_without_model = 0
+            answers = model.propose(wanted)
+            for tree, nodes in wanted.items():
+                asked.update(nodes)
+                for node in filter(answers.__contains__, nodes):
+                    node.proposals.append((answers[node][0].token, "model"))
+                    self._grow(tree, node, answers[node], price)
+
+    def _gain(self, node: Node) -> float:
+        """The chance that the draft model would add the right child here."""
+        covered = sum(child.chance for child in node.children.values())
+        return node.chance * self._record(node).chance("model", _MODEL_PRIOR) - covered
+
+    def _model_cost(self, model: DraftModel, trees: list[Tree]) -> float:
+        """Of one pass of it, over the fixed part of the target's."""
+        own, target = model.costs.fixed_seconds, self.costs.fixed_seconds
+        if own is None or target is None or model.costs.passes < _MODEL_FIRST_PASSES:
+            return 0.25
+        return own / target * (1 + model.costs.share * sum(len(tree.nodes) for tree in trees))
+
+
+def _draw_trials(model: DraftModel, trees: list[Tree]) -> None:
+    for depth, children in enumerate(_TRIAL_CHILDREN):
+        wanted = {tree: [node for node in tree.nodes if len(node.path) == depth] for tree in trees}
+        wanted = {tree: nodes for tree, nodes in wanted.items() if nodes}
+        model.draw(wanted, children)
+        for tree, nodes in wanted.items():
+            for node in nodes:
+                for token in node.trial.children if node.trial else ():
+                    tree.add(node, token, 1)
