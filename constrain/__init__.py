@@ -11,6 +11,8 @@ from .errors import ConstraintError
 from .frontends.automaton import Automaton
 from .frontends.choice import Choice
 from .frontends.composition import Literal, OneOf, Repeat, Sequence, Text, Token
+from .frontends.gbnf import Gbnf
+from .frontends.lark import Lark
 from .frontends.regex import Regex
 from .frontends.replies import Reasoning, ToolCalls
 from .processor import LogitsProcessor
@@ -21,6 +23,8 @@ __all__ = [
     "Choice",
     "Constraint",
     "ConstraintError",
+    "Gbnf",
+    "Lark",
     "Literal",
     "LogitsProcessor",
     "OneOf",

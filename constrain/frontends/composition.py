@@ -12,10 +12,8 @@ from ..errors import ConstraintError
 from . import expressions, rules
 from .embedding import Composite, ends, split, symbol_of
 from .expressions import Expr
-from .free_text import text_without
+from .free_text import MAX_MARKER_CHARACTERS, text_without
 from .rules import Graph, Lexeme, Listing, Special, Symbol
-
-MAX_MARKER_CHARACTERS = 1000
 
 
 class Literal(Constraint):

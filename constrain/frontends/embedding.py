@@ -90,7 +90,11 @@ def split(
             choices.pop()
             pieces.pop()
         if not choices:
-            raise ConstraintError(
-                "the text can't be cut into its parts, because a lookahead in a Lark terminal "
-                "reads past the end of its grammar; take that lookahead out"
-            )
+            raise uncuttable()
+
+
+def uncuttable() -> ConstraintError:
+    return ConstraintError(
+        "the text can't be cut into its parts, because a lookahead in a Lark terminal reads past "
+        "the end of its grammar; take that lookahead out"
+    )

@@ -11,6 +11,8 @@ import functools
 from .characters import ANY_TEXT, char_set, negate, utf8
 from .expressions import EMPTY, NOTHING, Expr, automaton, shared
 
+MAX_MARKER_CHARACTERS = 1000
+
 
 @functools.lru_cache(maxsize=256)
 def text_without(markers: tuple[str, ...], before: str = "") -> Expr:

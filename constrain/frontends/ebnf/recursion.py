@@ -1,0 +1,163 @@
+"""Removes the recursion that a language doesn't need, and writes other rules into their callers.
+
+Recursion at either end of a rule is a loop (Arden's rule). With both kinds at once,
+`e: e "+" e | e "!" | "-" e | n` is `x ("+" x)*` where `x` is `"-"* n "!"*`, so the ambiguity of
+operators without precedence goes too. What remains is nesting, which the parser does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable, Sequence
+
+from . import tree
+from .lexemes import Move, machine
+from .tree import CALL, CHOICE, EMPTY, NOTHING, REPEAT, SEQUENCE, Node, Rules
+from .walks import calls_in, components, fold, open_parts, substituted
+
+_FIRST, _LAST = 0, -1  # The ends of a sequence.
+_LARGEST_SUBSTITUTE = 400  # Bounds the work for each rule of a recursive group.
+_MAX_MACHINE_MOVES = 200_000  # Over all the rules by which a group is entered.
+
+
+def solve(rules: Rules, start: Hashable) -> tuple[Node, Rules]:
+    """The start's body, and the rules that are still called."""
+    callees = {name: calls_in(body) for name, body in rules.items()}
+    groups = components(start, callees)
+    entered = {start}
+    for group in groups:
+        members = set(group)
+        entered.update(name for member in group for name in callees[member] if name not in members)
+
+    bodies: Rules = {}
+    regular: Rules = {}
+    kept: set[Hashable] = set()
+    for group in groups:
+        own = {name: substituted(rules[name], regular.get) for name in group}
+        if len(group) > 1 or group[0] in callees[group[0]]:
+            own = _as_machines(own, entered) or _eliminated(own, kept)
+        for name in reversed(own):  # Elimination leaves calls of the group's later rules.
+            bodies[name] = substituted(own[name], regular.get) if len(own) > 1 else own[name]
+            if bodies[name].regular:
+                regular[name] = bodies[name]
+    return _inlined(tree.call(start), bodies, kept)
+
+
+def _eliminated(group: Rules, kept: set[Hashable]) -> Rules:
+    """Write each rule into the later ones. One that nests in itself is added to `kept` instead."""
+    solved: Rules = {}
+    result: Rules = {}
+    done: dict[Node, Node] = {}
+
+    def inputs(node: Node) -> Sequence[Node]:
+        if node.kind is CALL and node.data in solved:
+            return (solved[node.data],)
+        return open_parts(node)
+
+    for name, body in group.items():
+        done.clear()
+        body = fold(_as_loops(name, body), inputs, _resolved, done)
+        result[name] = body = _as_loops(name, body)
+        if body.size > _LARGEST_SUBSTITUTE or name in calls_in(body):
+            kept.add(name)
+        else:
+            solved[name] = body
+    return result
+
+
+def _resolved(node: Node, inputs: list[Node]) -> Node:
+    if not inputs:
+        return node
+    return inputs[0] if node.kind is CALL else tree.rebuilt(node, inputs)
+
+
+def _inlined(start: Node, bodies: Rules, kept: set[Hashable]) -> tuple[Node, Rules]:
+    called: list[Hashable] = []
+    done: dict[Node, Node] = {}
+
+    def inputs(node: Node) -> Sequence[Node]:
+        if node.kind is not CALL:
+            return open_parts(node)
+        if node.data in kept and not bodies[node.data].regular:
+            called.append(node.data)
+            return ()
+        return (bodies[node.data],)
+
+    root = fold(start, inputs, _resolved, done)
+    return root, {name: fold(bodies[name], inputs, _resolved, done) for name in called}
+
+
+def _as_loops(name: Hashable, body: Node) -> Node:
+    def peel(node: Node, end: int) -> tuple[Node, Node]:
+        parts = _peeled(node, (name,), end)
+        return parts.get(name, NOTHING), parts.get(None, NOTHING)
+
+    after, rest = peel(body, _FIRST)
+    infix, suffix = peel(after, _LAST)
+    prefix, core = peel(rest, _LAST)
+    operand = tree.sequence(tree.repeat(prefix), core, tree.repeat(suffix))
+    return tree.sequence(operand, tree.repeat(tree.sequence(infix, operand)))
+
+
+def _peeled(body: Node, names: Container[Hashable], end: int) -> Rules:
+    """By each of `names`, what stands beside its calls at this end of `body`; by None, the rest."""
+
+    def inputs(node: Node) -> Sequence[Node]:
+        if node.regular or (node.kind is REPEAT and node.data[1] not in (1, 2)):
+            return ()
+        return (node.parts[end],) if node.kind is SEQUENCE else node.parts
+
+    def combine(node: Node, found: list[Rules]) -> Rules:
+        if node.kind is CALL and node.data in names:
+            return {node.data: EMPTY}
+        if all(parts.keys() <= {None} for parts in found):
+            return {None: node}
+        if node.kind is not CHOICE:
+            found = [{name: _beside(part, node, end) for name, part in found[0].items()}]
+        if node.kind is REPEAT and not node.data[0]:
+            found.append({None: EMPTY})
+        branches: dict[Hashable, list[Node]] = {}
+        for parts in found:
+            for name, part in parts.items():
+                branches.setdefault(name, []).append(part)
+        return {name: tree.choice(*options) for name, options in branches.items()}
+
+    return fold(body, inputs, combine)
+
+
+def _beside(part: Node, node: Node, end: int) -> Node:
+    """The sequence or repeat `node`, with `part` in place of what stands at this end."""
+    if node.kind is REPEAT:
+        low, high = node.data
+        rest: Sequence[Node] = [tree.repeat(node.parts[0], max(low - 1, 0), high - 1)]
+    else:
+        rest = node.parts[1:] if end == _FIRST else node.parts[:-1]
+    return tree.sequence(part, *rest) if end == _FIRST else tree.sequence(*rest, part)
+
+
+def _as_machines(group: Rules, entered: set[Hashable]) -> Rules | None:
+    """The entered rules as terminals, where all calls in the group stand at one end."""
+    if len(group) == 1:
+        return None
+    entries = [name for name in group if name in entered]
+    for end in (_LAST, _FIRST):
+        moves = _moves(group, end)
+        if moves is None or len(moves) * len(entries) > _MAX_MACHINE_MOVES:
+            continue
+        machines: Rules = {}
+        for name in entries:
+            found = machine(moves, name, None) if end == _LAST else machine(moves, None, name)
+            if found is None:
+                return None
+            machines[name] = found
+        return machines
+    return None
+
+
+def _moves(group: Rules, end: int) -> list[Move] | None:
+    moves: list[Move] = []
+    for name, body in group.items():
+        for other, label in _peeled(body, group, end).items():
+            if not label.regular or label.guarded:
+                return None
+            moves.append((name, label, other) if end == _LAST else (other, label, name))
+    return moves

@@ -1,0 +1,241 @@
+"""A loaded grammar with its templates applied and each terminal made one pattern, as Lark does it.
+
+Lark's own `compile` goes on to multiply out every optional, and sets no limit on templates or
+terminals. So the steps before that are taken here, by its transformers, a node at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from lark import Tree
+from lark.exceptions import GrammarError
+from lark.grammar import NonTerminal, RuleOptions, Symbol, Terminal
+from lark.lexer import Pattern, TerminalDef
+from lark.load_grammar import PrepareAnonTerminals, PrepareLiterals, TerminalTreeToPattern
+
+from ..ebnf.walks import postorder
+from .loading import Loader
+
+MAX_PATTERN_CHARACTERS = 2_000_000  # Over all terminals and their parts.
+MAX_TEMPLATE_NODES = 100_000
+
+Value = TypeVar("Value")
+
+
+class Rule(NamedTuple):
+    body: Any  # A tree of expansions, expansion, alias, maybe and expr nodes, over symbols.
+    options: RuleOptions
+
+
+def transform(body: Tree, combine: Callable[[Tree, list[Any]], Value]) -> Value:
+    """From the leaves up, without recursion, and in the order of Lark's own transformers."""
+    done: dict[int, Value] = {}
+    for node in body.iter_subtrees():
+        children = [done[id(c)] if isinstance(c, Tree) else c for c in node.children]
+        done[id(node)] = combine(node, children)
+    return done[id(body)]
+
+
+class Definitions:
+    """`embedded` names become terminals without a pattern, as declared ones are."""
+
+    def __init__(self, loader: Loader, embedded: Collection[str]) -> None:
+        self.source, self.places, self.ignored = loader.source, loader.places, loader.ignored
+        self.rules: dict[str, Rule] = {}
+        self.declared = {name for name, d in loader.definitions.items() if d.tree is None}
+        self._loaded = loader.definitions
+        self._embedded = embedded
+        self._place = 0  # Of the definition in hand.
+        self._template_nodes = 0
+        self._queue: list[tuple[str, str, dict[str, Symbol]]] = []  # name, template, arguments
+
+        terminals = list(self._named_terminals())
+        self._namer = PrepareAnonTerminals(terminals)  # It adds to the list.
+        self._namer.term_set.update(embedded)
+        for name, definition in self._loaded.items():
+            if not definition.is_term and definition.tree is not None:
+                self._check(name)
+                if not definition.params:
+                    self._queue.append((name, name, {}))
+        for name, template, arguments in self._queue:  # It grows as templates are used.
+            self._add_rule(name, template, arguments)
+        self.terminals = {terminal.name: terminal for terminal in terminals}
+        for name in self.ignored:
+            if name not in self.terminals:
+                reason = f"the ignored terminal {name} has no pattern; define or import it"
+                raise self.source.refusal(self.source.mention(name, self.places[name]), reason)
+
+    def _refusal(self, name: str, reason: str) -> Exception:
+        return self.source.refusal(self.source.mention(name, self._place), reason)
+
+    def _named_terminals(self) -> Iterator[TerminalDef]:
+        patterns: dict[int, Pattern] = {}
+        nodes: dict[int, Tree] = {}
+        seen: set[int] = set()
+        length = 0
+
+        def inputs(key: int) -> list[int]:
+            node = nodes[key]
+            parts = [self._referred(node)] if node.data == "reference" else node.children
+            trees = {id(part): part for part in parts if isinstance(part, Tree)}
+            nodes.update(trees)
+            return list(trees)
+
+        for name, definition in self._loaded.items():
+            if not definition.is_term or definition.tree is None:
+                continue
+            self._place = self.places[name]
+            nodes[id(definition.tree)] = definition.tree
+            for key in postorder([id(definition.tree)], inputs, seen):
+                if not all(one in patterns for one in inputs(key)):
+                    reason = f"the terminal {name} holds itself; write it as a rule, in lower case"
+                    raise self.source.refusal(self._place, reason)
+                patterns[key] = pattern = self._pattern(nodes[key], patterns)
+                is_new = nodes[key].data == "expr" or len(nodes[key].children) > 1
+                length += len(pattern.value) * is_new
+                if length > MAX_PATTERN_CHARACTERS:
+                    raise self._too_long()
+            yield TerminalDef(name, patterns[id(definition.tree)], definition.options)
+
+    def _too_long(self) -> Exception:
+        reason = (
+            f"written out, the terminals pass the limit of {MAX_PATTERN_CHARACTERS:,} characters; "
+            "write the large ones as rules"
+        )
+        return self.source.refusal(self._place, reason)
+
+    def _referred(self, reference: Any) -> Tree:
+        (symbol,) = reference.children
+        definition = self._loaded.get(symbol.name)
+        if definition is None and symbol.name not in self._embedded:
+            raise self._undefined(symbol)
+        if definition is None or not definition.is_term or definition.tree is None:
+            reason = f"a terminal holds only patterns, which {symbol.name} is not; use a rule here"
+            raise self._refusal(symbol.name, reason)
+        return definition.tree
+
+    def _undefined(self, symbol: Symbol) -> Exception:
+        kind = "terminal" if symbol.is_term else "rule"
+        reason = f"the {kind} {symbol.name} is not defined; define it, or %import it"
+        return self._refusal(symbol.name, reason)
+
+    def _pattern(self, node: Tree, patterns: dict[int, Pattern]) -> Pattern:
+        if node.data == "reference":
+            return patterns[id(self._referred(node))]
+        if node.data in ("literal", "range"):
+            return self._literal(node)
+        if node.data in ("alias", "template_usage"):
+            reason = "a terminal can hold no alias or template; write it as a rule"
+            raise self.source.refusal(self._place, reason)
+        if node.data == "expr":
+            self.counts(node, self._place)
+        parts = [patterns[id(c)] if isinstance(c, Tree) else c for c in node.children]
+        if sum(len(part.value) for part in parts) > MAX_PATTERN_CHARACTERS:
+            raise self._too_long()
+        try:
+            return getattr(TerminalTreeToPattern(), node.data)(parts)
+        except Exception as error:  # Lark measures branches with `re`, and then with `regex`.
+            problem = "it nests too deeply" if isinstance(error, RecursionError) else error
+            reason = f"this terminal is no valid regex ({problem}); correct it"
+            raise self.source.refusal(self._place, reason) from None
+
+    def _literal(self, node: Any) -> Pattern:
+        try:
+            (pattern,) = getattr(PrepareLiterals(), node.data)(*node.children).children
+            pattern.value.encode()
+        except (GrammarError, AssertionError, ValueError) as error:
+            reason = "this literal has an escape that spells no character; correct it"
+            if isinstance(error, AssertionError):
+                reason = 'a range runs between single characters; write it as "a".."z"'
+            elif isinstance(error, GrammarError) and len(error.args) == 1:
+                reason = f"{error}; correct it"
+            place = self.source.place(node.children[0], self._place)
+            raise self.source.refusal(place, reason) from None
+        return pattern
+
+    def counts(self, node: Any, place: int) -> tuple[int, int | None]:
+        """Of an `expr` node."""
+        _, sign, *numbers = node.children
+        if not numbers:
+            return {"?": (0, 1), "*": (0, None), "+": (1, None)}[sign]
+        return self.source.counts(self.source.place(sign, place), numbers[0], numbers[-1])
+
+    def _check(self, name: str) -> None:
+        """What can be checked without arguments, so also in a template that is never used."""
+        definition = self._loaded[name]
+        self._place = self.places[name]
+        for index, parameter in enumerate(definition.params):
+            if parameter in self._loaded or parameter in definition.params[:index]:
+                raise self._refusal(parameter, f"the name {parameter} is taken; use another")
+        branches = [definition.tree]
+        for branch in branches:  # `%extend` puts its alternatives one level down.
+            branches += branch.children if branch.data == "expansions" else ()
+        outermost = set(map(id, branches))
+        for node in definition.tree.iter_subtrees():
+            first = node.children[0] if node.children else None
+            if node.data == "expr":
+                self.counts(node, self._place)
+            elif node.data in ("value", "template_usage") and isinstance(first, Symbol):
+                if first.name not in definition.params and first.name not in self._embedded:
+                    known = self._loaded.get(first.name)
+                    if known is None or known.is_term != first.is_term:
+                        raise self._undefined(first)
+            elif node.data == "alias" and (name.startswith("_") or id(node) not in outermost):
+                alias = node.children[1].name
+                reason = f"the alias {alias} stands in brackets or in an inlined rule; take it out"
+                raise self._refusal(alias, reason)
+
+    def _add_rule(self, name: str, template: str, arguments: dict[str, Symbol]) -> None:
+        definition = self._loaded[template]
+        self._place = self.places[template]
+        self._namer.rule_options = definition.options
+
+        def combine(node: Any, children: list[Any]) -> Any:
+            self._template_nodes += bool(arguments)
+            if node.data in ("literal", "range"):
+                terminal = self._namer.pattern(self._literal(node))
+                place = self.source.place(node.children[0], self._place)
+                self.places.setdefault(terminal.name, place)
+                return terminal
+            if node.data == "value":
+                (inner,) = node.children
+                return children[0] if isinstance(inner, Tree) else self._symbol(inner, arguments)
+            if node.data == "template_usage":
+                return self._instance(arguments.get(children[0].name, children[0]), children[1:])
+            for child in children[: 1 if node.data == "alias" else None]:
+                if isinstance(child, NonTerminal):
+                    self._check_arguments(child.name, 0)
+            return Tree(node.data, children)
+
+        self.rules[name] = Rule(transform(definition.tree, combine), definition.options)
+
+    def _symbol(self, symbol: Symbol, arguments: dict[str, Symbol]) -> Symbol:
+        if symbol.name in arguments:
+            return arguments[symbol.name]
+        if symbol.name in self._embedded or symbol.name in self.declared:
+            return Terminal(symbol.name, filter_out=symbol.name.startswith("_"))
+        return symbol
+
+    def _check_arguments(self, name: str, count: int) -> None:
+        expected = len(self._loaded[name].params) if name in self._loaded else 0
+        if count != expected:
+            reason = f"{name} takes {expected} template arguments, not {count}; correct the call"
+            raise self._refusal(name, reason)
+
+    def _instance(self, template: Symbol, arguments: list[Symbol]) -> NonTerminal:
+        self._check_arguments(template.name, len(arguments))
+        name = f"{template.name}{{{','.join(argument.name for argument in arguments)}}}"
+        if name not in self.places:
+            self._template_nodes += len(name) // 16
+            if self._template_nodes > MAX_TEMPLATE_NODES:
+                reason = (
+                    f"written out, the templates pass the limit of {MAX_TEMPLATE_NODES:,} parts; "
+                    "see that none calls itself with a growing argument"
+                )
+                raise self._refusal(template.name, reason)
+            self.places[name] = self.places[template.name]
+            parameters = self._loaded[template.name].params
+            self._queue.append((name, template.name, dict(zip(parameters, arguments, strict=True))))
+        return NonTerminal(name)

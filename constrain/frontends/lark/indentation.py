@@ -1,0 +1,284 @@
+"""Lark's `Indenter`, written into the rules.
+
+A newline token must end in the column of the block that the next line belongs to, and that isn't
+known where the rules name it: any number of dedents may follow. So the token is put off. The
+rules only note that one is owed, and it is read just before the next real token, where the block
+is known. Each rule that can hold a newline is then written once for each column, and for each
+`_Line` state in which it may begin and end. Other rules are shared by all columns.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ...constraint import Constraint
+from ..ebnf import tree
+from ..ebnf.tree import CALL, CHOICE, EMPTY, NOTHING, SEQUENCE, Node, Rules
+from ..ebnf.walks import calls_in, derivable, fold, postorder, spread, substituted
+from .definitions import Definitions
+from .layout import MAX_COLUMN, Layout, newline_ending_at
+from .lowering import Terminals, terminals_in, written_rules
+
+
+class _Line(enum.Enum):
+    MIDDLE = enum.auto()  # No newline is owed.
+    OWED = enum.auto()
+    DEDENTED = enum.auto()  # One is owed, and no indent may come.
+    ENDED = enum.auto()  # The text is over, which closes all blocks.
+
+
+MIDDLE, OWED, DEDENTED, ENDED = _Line
+
+# By the states before and after, the texts of a node.
+_Matrix: TypeAlias = dict[tuple[_Line, _Line], Node]
+
+
+class _Name(NamedTuple):
+    """A rule that is made here. One with states is written again for each `column`."""
+
+    role: str  # "block", "bracket", "inside", "newline", "lines" or "deeper"
+    subject: Hashable = None
+    states: tuple[_Line, ...] = ()
+    column: int | None = None
+
+
+_NEWLINE = tree.call(_Name("newline", states=(OWED, MIDDLE)))
+_IDENTITY: _Matrix = {(state, state): EMPTY for state in _Line}
+
+
+def indented_rules(
+    definitions: Definitions, start: str, embedded: Mapping[str, Constraint], layout: Layout
+) -> tuple[Rules, Node]:
+    """The rules, terminals included, and the whole text."""
+    groups = _Groups(definitions, layout)
+    written = written_rules(definitions, start, groups.join) | groups.rules
+    outside = Terminals(definitions, embedded, definitions.ignored)
+    inside = Terminals(definitions, embedded, [*definitions.ignored, layout.newline])
+    lines = _Lines(written, start, layout)
+    newline = newline_ending_at(outside, layout)
+
+    def body(name: Any) -> Node:
+        if not isinstance(name, _Name):
+            return written[name] if name in written else outside.named(name)
+        if name.role == "bracket":
+            return tree.call(_Name("inside", name))
+        if name.role == "inside":
+            if name.subject == layout.newline or _is_block(name.subject):
+                return NOTHING
+            if name.subject not in written:
+                return inside.named(name.subject)
+            return substituted(written[name.subject], lambda one: tree.call(_Name("inside", one)))
+        assert name.column is not None
+        if name.role == "newline":
+            return newline(name.column)
+        general = lines.rules[name._replace(column=None)]
+        if name.role == "lines":
+            return _at(general, name.column)
+        deeper = name.column + 1
+        further = tree.call(name._replace(column=deeper))
+        return NOTHING if deeper > MAX_COLUMN else tree.choice(_at(general, deeper), further)
+
+    root = tree.sequence(_at(lines.root, 0), outside.at_end())
+    rules: Rules = {}
+    queue = calls_in(root)
+    for name in queue:
+        if name not in rules:
+            rules[name] = body(name)
+            queue += calls_in(rules[name])
+    return rules, root
+
+
+def _is_block(name: Hashable) -> bool:
+    return isinstance(name, _Name) and name.role == "block"
+
+
+def _at(body: Node, column: int) -> Node:
+    def placed(name: Hashable) -> Node | None:
+        if isinstance(name, _Name) and name.states:
+            return tree.call(name._replace(column=column))
+        return None
+
+    return substituted(body, placed)
+
+
+class _Groups:
+    """Makes a rule of each block, and of what follows each opening bracket."""
+
+    def __init__(self, definitions: Definitions, layout: Layout) -> None:
+        self.source, self.layout = definitions.source, layout
+        self.rules: Rules = {}
+
+    def join(self, parts: list[Node], place: int) -> Node:
+        layout = self.layout
+        opened: list[tuple[Hashable, list[Node]]] = [(None, [])]
+        for part in parts:
+            name = part.data if part.kind is CALL else None
+            if name == layout.indent or name in layout.opening:
+                opened.append((name, []))
+            elif name == layout.dedent or name in layout.closing:
+                opener, inner = opened.pop()
+                if opener is None or (opener == layout.indent) != (name == layout.dedent):
+                    raise self.unpaired(name, place)
+                is_block = name == layout.dedent
+                group = _Name("block" if is_block else "bracket", len(self.rules))
+                self.rules[group] = tree.sequence(*inner, EMPTY if is_block else part)
+                opened[-1][1].extend([EMPTY if is_block else tree.call(opener), tree.call(group)])
+            else:
+                opened[-1][1].append(part)
+        if len(opened) > 1:
+            raise self.unpaired(opened[-1][0], place)
+        return tree.sequence(*opened[0][1])
+
+    def unpaired(self, name: Hashable, place: int) -> Exception:
+        reason = f"{name} has no partner in its sequence; put both ends of the pair side by side"
+        if name not in (self.layout.indent, self.layout.dedent):
+            reason += ", or pass an Indenter that doesn't count it as a bracket"
+        return self.source.refusal(place, reason)
+
+
+class _Lines:
+    """The rules that have states, for any column, less those that have no text."""
+
+    def __init__(self, written: Rules, start: str, layout: Layout) -> None:
+        self.newline = layout.newline
+        # Brackets hold no lines, so they count as tokens.
+        self.written = {
+            name: body
+            for name, body in written.items()
+            if not isinstance(name, _Name) or _is_block(name)
+        }
+        self.done: dict[Node, _Matrix] = {}
+        top = tree.call(start)
+        tokens = dict.fromkeys(terminals_in(self.written), NOTHING)
+        blocks = dict.fromkeys(filter(_is_block, written), NOTHING)
+        nodes = postorder([top, *self.written.values()], self.parts, set())
+        self.nullable = derivable(nodes, self.written | tokens | blocks, lambda leaf: False)
+        self.holds_lines = spread(nodes, self.needs_for_lines)
+        self.opens_with_block = spread(nodes, self.needs_for_block)
+
+        whole = self.matrix(top)
+        owing = tree.choice(*(whole.get((MIDDLE, end), NOTHING) for end in (OWED, DEDENTED)))
+        root = tree.choice(
+            *(whole.get((MIDDLE, end), NOTHING) for end in (MIDDLE, ENDED)),
+            tree.sequence(owing, _NEWLINE),
+        )
+        rules: Rules = {}
+        queue = calls_in(root)
+        for name in queue:
+            if name not in rules:
+                rules[name] = self.body(name)
+                queue += calls_in(rules[name])
+        alive = derivable([root], rules, lambda leaf: True)
+
+        def pruned(body: Node) -> Node:
+            return substituted(body, lambda name: None if tree.call(name) in alive else NOTHING)
+
+        self.root = pruned(root)
+        self.rules = {name: pruned(body) for name, body in rules.items()}
+
+    def parts(self, node: Node) -> Sequence[Node]:
+        if node.kind is CALL and node.data in self.written and not _is_block(node.data):
+            return (self.written[node.data],)
+        return node.parts
+
+    def needs_for_lines(self, node: Node) -> tuple[Sequence[Node], int]:
+        found = node.kind is CALL and (node.data == self.newline or _is_block(node.data))
+        return self.parts(node), 0 if found else 1
+
+    def needs_for_block(self, node: Node) -> tuple[Sequence[Node], int]:
+        parts = self.parts(node)
+        if node.kind is SEQUENCE:
+            parts = parts[
+                : 1 + sum(1 for _ in itertools.takewhile(self.nullable.__contains__, parts))
+            ]
+        return parts, 0 if node.kind is CALL and _is_block(node.data) else 1
+
+    def body(self, name: Hashable) -> Node:
+        if not isinstance(name, _Name) or name.role not in ("lines", "deeper"):
+            return EMPTY  # It has no states, and is taken to have a text.
+        matrix = self.matrix(self.written[name.subject])
+        if name.role == "lines":
+            return matrix.get((name.states[0], name.states[1]), NOTHING)
+        ends = {end: matrix.get((MIDDLE, end), NOTHING) for end in _Line}
+        owing = tree.choice(ends[OWED], ends[DEDENTED])
+        if name.states[1] is DEDENTED:
+            return tree.sequence(_NEWLINE, owing)
+        last = tree.choice(ends[MIDDLE], ends[ENDED], tree.sequence(owing, _NEWLINE))
+        return tree.sequence(_NEWLINE, last)
+
+    def matrix(self, node: Node) -> _Matrix:
+        return fold(node, self.inputs, self.combine, self.done)
+
+    def inputs(self, node: Node) -> Sequence[Node]:
+        return node.parts if node in self.holds_lines or node in self.nullable else ()
+
+    def combine(self, node: Node, parts: list[_Matrix]) -> _Matrix:
+        matrix = self.composed(node, parts)
+        if node not in self.holds_lines:
+            matrix[MIDDLE, MIDDLE] = node
+        if node in self.nullable or node in self.opens_with_block:
+            return matrix
+        row = {end: texts for (state, end), texts in matrix.items() if state is MIDDLE}
+        return {
+            (state, end): texts if state is MIDDLE else tree.sequence(_NEWLINE, texts)
+            for state in (MIDDLE, OWED, DEDENTED)
+            for end, texts in row.items()
+        }
+
+    def composed(self, node: Node, parts: list[_Matrix]) -> _Matrix:
+        if node not in self.holds_lines and node not in self.nullable:
+            return {}
+        if node.kind is CALL:
+            if node.data == self.newline:
+                return {(MIDDLE, OWED): EMPTY}
+            role, pairs = "lines", list(itertools.product(_Line, _Line))
+            if _is_block(node.data):
+                role, pairs = "deeper", [(OWED, DEDENTED), (OWED, ENDED)]
+            return {pair: tree.call(_Name(role, node.data, pair)) for pair in pairs}
+        if node.kind is SEQUENCE:
+            return _product(*parts)
+        if node.kind is CHOICE:
+            return _sum(*parts)
+        (part,), (low, high) = parts, node.data
+        more = _closure(part) if high is None else _power(_sum(_IDENTITY, part), high - low)
+        return _product(_power(part, low), more)
+
+
+def _sum(*matrices: _Matrix) -> _Matrix:
+    branches: dict[tuple[_Line, _Line], list[Node]] = {}
+    for matrix in matrices:
+        for pair, texts in matrix.items():
+            branches.setdefault(pair, []).append(texts)
+    return {pair: tree.choice(*options) for pair, options in branches.items()}
+
+
+def _product(*matrices: _Matrix) -> _Matrix:
+    result = dict(_IDENTITY)
+    for matrix in matrices:
+        result = _sum(
+            *(
+                {(first, last): tree.sequence(before, after)}
+                for (first, middle), before in result.items()
+                for (state, last), after in matrix.items()
+                if state is middle
+            )
+        )
+    return result
+
+
+def _power(matrix: _Matrix, count: int) -> _Matrix:
+    if count <= 1:
+        return matrix if count else _IDENTITY
+    half = _power(matrix, count // 2)
+    return _product(half, half, _power(matrix, count % 2))
+
+
+def _closure(matrix: _Matrix) -> _Matrix:
+    """Any number of copies, by letting the paths pass through one more state at a time."""
+    for state in _Line:
+        loop = {(state, state): tree.repeat(matrix.get((state, state), NOTHING))}
+        matrix = _sum(matrix, _product(matrix, loop, matrix))
+    return _sum(_IDENTITY, matrix)

@@ -1,0 +1,99 @@
+"""The front end of one `Lark` constraint, from its arguments to its symbol and its trees."""
+
+from __future__ import annotations
+
+from ...constraint import Constraint
+from ...errors import ConstraintError
+from ..ebnf import tree
+from ..ebnf.lowering import lower, without_text
+from ..ebnf.source import endless
+from ..ebnf.tree import TERMINAL, Node
+from ..rules import Symbol
+from .definitions import Definitions
+from .indentation import indented_rules
+from .layout import completed, layout_of
+from .loading import Importer, LarkSource, Loader
+from .lowering import Terminals, terminals_in, written_rules
+from .trees import TreeMaker
+
+_WHOLE_TEXT = "whole text"  # No rule has a space in its name.
+
+
+class Reader:
+    """It keeps the files that it imported, so it reads the same again later, or once unpickled."""
+
+    def __init__(
+        self,
+        text: str,
+        start: str,
+        folders: tuple[str, ...],
+        symbols: dict[str, Constraint],
+        indentation: object,
+    ) -> None:
+        self.text, self.start, self.symbols = text, start, symbols
+        self.importer = Importer(folders)
+        self.layout = layout_of(indentation)
+        self._unused: Definitions | None = self._read()  # For the first `lower`; too large to keep.
+        files = tuple(content for _, content in self.importer.files.values())
+        self.key = (text, start, files, frozenset(symbols.items()), self.layout)
+
+    def _read(self) -> Definitions:
+        source = LarkSource(self.text)
+        loader = Loader(source, self.importer)
+        for name in self.symbols:
+            if name in loader.definitions and loader.definitions[name].tree is not None:
+                reason = f"{name} is also given in symbols; leave one of the two out"
+                raise source.refusal(loader.places[name], reason)
+            if name not in source.mentions and name not in loader.definitions:
+                raise ConstraintError(f"symbols: the grammar never uses {name!r}; leave it out")
+            loader.places.setdefault(name, source.mention(name, 0))
+        definitions = Definitions(loader, self.symbols)
+        if self.start not in definitions.rules:
+            reason = f"there is no rule named {self.start}; define it, or name another with start="
+            raise source.refusal(0, reason)
+        return definitions
+
+    def lower(self) -> Symbol:
+        definitions, self._unused = self._unused or self._read(), None
+        rules = written_rules(definitions, self.start)
+        names = terminals_in(rules)
+        if culprit := without_text(rules | dict.fromkeys(names, tree.EMPTY), self.start):
+            raise definitions.source.refusal(definitions.places[str(culprit)], endless(culprit))
+        if self.layout is None:
+            terminals = Terminals(definitions, self.symbols, definitions.ignored)
+            rules |= {name: terminals.named(name) for name in names}
+            root = tree.sequence(tree.call(self.start), terminals.at_end())
+        else:
+            layout = completed(self.layout, definitions)
+            rules, root = indented_rules(definitions, self.start, self.symbols, layout)
+        return lower(rules | {_WHOLE_TEXT: root}, _WHOLE_TEXT)
+
+    def no_text(self) -> str:
+        from ..queries import has_text
+
+        definitions = self._read()
+        rules = written_rules(definitions, self.start)
+        terminals = Terminals(definitions, self.symbols, [])
+        for name in terminals_in(rules):
+            is_marker = name in definitions.declared and name not in self.symbols
+            rules[name] = tree.EMPTY if is_marker else terminals.named(name)
+
+        def usable(leaf: Node) -> bool:
+            if leaf.kind is not TERMINAL:
+                return has_text(leaf.data)
+            return leaf.guarded or has_text(leaf.data.expr)
+
+        name = str(without_text(rules, self.start, usable) or self.start)
+        if name in self.symbols:
+            reason = f"in the symbol {name}, {self.symbols[name]._no_text()}"
+        elif name in definitions.terminals:
+            reason = "no text matches this terminal, so the grammar has none; check its pattern"
+        else:
+            hint = "where it puts newlines and blocks" if self.layout else "its lookaheads"
+            reason = f"the rule {name} has no text; check {hint}"
+        return str(definitions.source.refusal(definitions.places[name], reason))
+
+    def tree_maker(self) -> TreeMaker:
+        definitions = self._read()
+        layout = self.layout and completed(self.layout, definitions)
+        return TreeMaker(definitions, self.start, self.symbols, layout)
