@@ -26,10 +26,14 @@ class Choice(Constraint):
         for index, option in enumerate(listed):
             _check(index, option)
         self.options = tuple(dict.fromkeys(listed))
-        super().__init__(self.options)
+        super().__init__((self.options, tuple(map(type, self.options))))
 
     def _lower(self) -> Expr:
         return union(*(literal(option.encode()) for option in self.options))
+
+    def _value(self, text: str) -> str:
+        """The option as it was given, which may be a member of a `StrEnum`."""
+        return self.options[self.options.index(text)]
 
     def __repr__(self) -> str:
         return f"Choice({list(self.options)!r})"

@@ -12,7 +12,7 @@ from typing import Any
 
 from .refusals import TooComplex, Work
 
-_parser: Any = re._parser  # type: ignore[attr-defined]
+_parser: Any = vars(re)["_parser"]
 
 _REPEATS = (_parser.MAX_REPEAT, _parser.MIN_REPEAT, _parser.POSSESSIVE_REPEAT)
 _NO_MATCH = [(_parser.FAILURE, ())]

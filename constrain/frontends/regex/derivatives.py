@@ -39,6 +39,7 @@ class Derivatives:
         self._passing = functools.cache(self._find_passing)
 
     def _advance(self, context: Context, code: int) -> Context:
+        self.work.spend(8 * len(self.bodies))
         return tuple(
             self.after(self._matches(body, context), code, context) for body in self.bodies
         )
@@ -91,7 +92,7 @@ class Derivatives:
         if node.kind is tree.REPEAT:
             (body,), (low, high, _) = node.parts, node.data
             read = self._reading(body, code, context)
-            terms = self._extend({_NO_CHECKS}, read, (tree.after_one(node),))
+            terms = self._extend({_NO_CHECKS}, read, (tree.after_copies(node, 1),))
             if low > 1:  # Empty copies may make up the count.
                 rest = tree.repeat(body, 0, high and high - 1)
                 terms |= self._extend(self._passing(body, code, context), read, (rest,))

@@ -14,7 +14,7 @@ from typing import TypeAlias
 from . import tree
 from .derivatives import Context, Derivatives, character_classes, example
 from .machines import explore, machine
-from .preference import nonempty
+from .progress import nonempty
 from .refusals import Work
 from .tree import EMPTY, NOTHING, Node, choice, repeat, sequence
 
@@ -48,7 +48,8 @@ class Resolver:
         key = (node, context, need)
         if key not in self.known:
             pieces = list(self.pieces(node, context, need))
-            self.derivatives.work.spend(2 + 2 * len(pieces) + len(node.parts) // 16)
+            size = len(node.parts) + sum(len(part.parts) for _, part in pieces)
+            self.derivatives.work.spend(2 + 2 * len(pieces) + size // 16)
             self.known[key] = _gather((out if need else self.blank, part) for out, part in pieces)
         return self.known[key]
 
@@ -79,7 +80,7 @@ class Resolver:
     def repeated(self, node: Node, context: Context, need: int) -> Iterable[tuple[Context, Node]]:
         (body,), (low, high, _) = node.parts, node.data
         if body.optional or not low:
-            body, low = nonempty(body), 0
+            body, low = nonempty(body, self.derivatives.work), 0
         if not body.reach and not need:
             return [(context, repeat(self.resolve(body, context), low, high))]
         if not body.reach and body.shortest and need < tree.FAR:
@@ -125,7 +126,7 @@ class Resolver:
 
 
 def _halved(body: Node, low: int, high: int | None) -> Node:
-    """A repeat in terms of smaller ones. Equal halves are shared, so n copies take log n nodes."""
+    """A repeat in terms of smaller ones. Equal halves are resolved once."""
     if low == high:
         half = low // 2
         return sequence(repeat(body, half, half), repeat(body, low - half, low - half))

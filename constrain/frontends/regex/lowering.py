@@ -22,6 +22,7 @@ Spell: TypeAlias = Callable[[CharSet], Expr]
 _ANY_TEXT = tree.repeat(tree.ANY)
 _ASCII, _NOT_ASCII = (0, 0x7F), (0x80, LAST_CODE_POINT)
 _LARGE_CLASS = 32  # Ranges.
+_SPELLING_STEPS = 100  # For a class beyond ASCII.
 
 
 def as_utf8(members: CharSet) -> Expr:
@@ -35,7 +36,7 @@ def whole_text(node: Node, spell: Spell, work: Work) -> Expr:
     """The texts that `node` matches from start to end. The result is closed."""
     node = without_lookbehind(_padded(node, EMPTY, FIRST), work)
     node = _padded(node, EMPTY, LAST)
-    expr = lower(node, spell)
+    expr = lower(node, spell, work)
     return expressions.closed(expr) if node.looks_ahead else expr
 
 
@@ -65,7 +66,7 @@ def _padded(node: Node, margin: Node, end: int) -> Node:
     return tree.sequence(margin, node) if end == FIRST else tree.sequence(node, margin)
 
 
-def lower(root: Node, spell: Spell) -> Expr:
+def lower(root: Node, spell: Spell, work: Work) -> Expr:
     """`root` has no lookbehind. Its lookaheads are left open."""
     done: dict[Node, Expr] = {}
     pending = [root]
@@ -76,6 +77,8 @@ def lower(root: Node, spell: Spell) -> Expr:
         elif node.text and spell is as_utf8:
             done[pending.pop()] = expressions.literal(node.text.encode())
         elif node.kind is tree.CHARS:
+            if not node.text and within(node.data, *_NOT_ASCII):
+                work.spend(_SPELLING_STEPS + len(node.data))
             done[pending.pop()] = spell(node.data) if node.data else expressions.NOTHING
         elif missing := [part for part in node.parts if part not in done]:
             pending += missing

@@ -25,7 +25,7 @@ class Regex(Constraint):
         if isinstance(pattern, re.Pattern):
             if flags:
                 raise ConstraintError("a compiled pattern has its own flags; leave `flags` out")
-            pattern, flags = pattern.pattern, pattern.flags
+            flags, pattern = pattern.flags, pattern.pattern
         if not isinstance(pattern, str):
             raise ConstraintError(
                 f"a pattern is a str or is compiled from one, not {type(pattern).__name__}"

@@ -7,11 +7,10 @@ the next character already decides, no lookahead is written.
 
 from __future__ import annotations
 
-import functools
-
 from . import tree
+from .progress import eager, nonempty, tries_empty_last
 from .refusals import TooComplex, Work
-from .tree import EMPTY, NOTHING, Node, ahead, choice, repeat, sequence
+from .tree import EMPTY, Node, ahead, choice, repeat, sequence
 
 MAX_UNROLLED = 1000
 
@@ -21,57 +20,36 @@ def preferred(node: Node, work: Work) -> Node:
     return _decided(_Preference(work).path(node, EMPTY))
 
 
-def possessive(copy: Node, low: int, high: int | None) -> Node:
+def possessive(copy: Node, low: int, high: int | None, work: Work) -> Node:
     """As many copies as fit, each already atomic: that is how `re` runs `x{low,high}+`."""
-    optional = nonempty(copy)
+    optional = nonempty(copy, work)
     if optional is copy:
         return _decided(_exhaust(copy, low, high))
     more = _exhaust(optional, 0, None if high is None else high - low)
     return _decided(sequence(repeat(copy, low, low), more))
 
 
-def prefers_longest(node: Node, then: Node = EMPTY) -> bool:
+def prefers_longest(node: Node, then: Node, work: Work) -> bool:
     """True only if `re.match` takes the whole of each text in `node`, which has no lookaround."""
     if node.has_one_end:
         return True
+    work.spend(2 + (len(node.parts) + len(then.parts)) // 16)
     if node.kind is tree.REPEAT:
         (body,), (low, high, lazy) = node.parts, node.data
         if not body.shortest:
             return False
         if low != high and not (tree.start_apart(body, then) and (then.shortest or not lazy)):
             return False
-        return prefers_longest(body, then if high == 1 else sequence(repeat(body), then))
+        return prefers_longest(body, then if high == 1 else sequence(repeat(body), then), work)
     left, right = tree.halves(node)
     if node.kind is tree.SEQUENCE:
-        return prefers_longest(left, sequence(right, then)) and prefers_longest(right, then)
+        rest = sequence(right, then)
+        return prefers_longest(left, rest, work) and prefers_longest(right, then, work)
     earlier, later = sequence(left, then), sequence(right, then)
     cuts_short = earlier.shortest < later.longest and not (
         earlier.shortest and tree.start_apart(earlier, later)
     )
-    return not cuts_short and prefers_longest(left, then) and prefers_longest(right, then)
-
-
-def nonempty(node: Node) -> Node:
-    """The matches of `node` that read something, in their order."""
-    return _by_progress(node, NOTHING, EMPTY)
-
-
-@functools.lru_cache(maxsize=4096)
-def _by_progress(node: Node, if_empty: Node, otherwise: Node) -> Node:
-    """`node`, followed by one tree where it read nothing and by another where it did."""
-    if node.shortest or not node.longest:
-        return sequence(node, otherwise if node.shortest else if_empty)
-    if node.kind is tree.CHOICE:
-        return choice(*(_by_progress(branch, if_empty, otherwise) for branch in node.parts))
-    if node.kind is tree.SEQUENCE:
-        head, rest = tree.halves(node)
-    else:
-        head, rest = node.parts[0], tree.after_one(node)
-        low, _, lazy = node.data
-        if not low:  # An optional copy that reads nothing ends the loop.
-            more = _by_progress(head, if_empty, sequence(rest, otherwise))
-            return choice(if_empty, more) if lazy else choice(more, if_empty)
-    return _by_progress(head, _by_progress(rest, if_empty, otherwise), sequence(rest, otherwise))
+    return not cuts_short and all(prefers_longest(half, then, work) for half in (left, right))
 
 
 def _decided(node: Node) -> Node:
@@ -93,16 +71,6 @@ def _unless(earlier: Node, later: Node) -> Node:
     return ahead(earlier, negated=True)
 
 
-def _tries_empty_last(node: Node) -> bool:
-    if node.shortest or node.has_one_end:
-        return True
-    if node.kind is tree.CHOICE and not all(branch.shortest for branch in node.parts[:-1]):
-        return False
-    return not (node.kind is tree.REPEAT and node.data[2]) and all(
-        map(_tries_empty_last, node.parts)
-    )
-
-
 class _Preference:
     def __init__(self, work: Work) -> None:
         self.work = work
@@ -113,7 +81,7 @@ class _Preference:
         if node.has_one_end:
             return node
         if (node, then) not in self.known:
-            self.work.spend(4 + len(then.parts) // 16)
+            self.work.spend(4 + (len(node.parts) + len(then.parts)) // 16)
             find = self.repeated if node.kind is tree.REPEAT else self.split
             self.known[node, then] = find(node, then)
         return self.known[node, then]
@@ -129,19 +97,18 @@ class _Preference:
         (body,), (low, high, lazy) = node.parts, node.data
         if low == high:
             return self.required(body, low, then)
-        if not body.shortest and high != 1 and not lazy and not _tries_empty_last(body):
-            raise TooComplex(
-                "the preferred match is not worked out for a repeat whose body would rather be "
-                "empty than not; make each copy read at least one character"
-            )
         if high == 1 and not low:
             return self.path(choice(EMPTY, body) if lazy else choice(body, EMPTY), then)
         extra = None if high is None else high - low
         if extra == 1:
             tail = repeat(body, 0, 1, lazy)
             return sequence(self.required(body, low, sequence(tail, then)), self.path(tail, then))
-        copy = nonempty(body)
+        copy = nonempty(body, self.work)
         head = self.required(body, low, sequence(repeat(copy, 0, extra), then))
+        if not lazy and not tries_empty_last(body):  # An empty copy goes on to `then`.
+            copy = choice(eager(body, self.work), sequence(ahead(then, negated=True), copy))
+            if copy is tree.NOTHING:
+                return head
         return _joined(head, self.optional(copy, extra, lazy, then))
 
     def required(self, body: Node, count: int, then: Node) -> Node:

@@ -17,8 +17,8 @@ from .tree import Node
 from .unicode import has_case, python_class, python_folding
 
 # Private, so untyped, but the only exact statement of the syntax.
-_parser: Any = re._parser  # type: ignore[attr-defined]
-_compiler: Any = re._compiler  # type: ignore[attr-defined]
+_parser: Any = vars(re)["_parser"]
+_compiler: Any = vars(re)["_compiler"]
 
 # As plain integers: arithmetic on `re.RegexFlag` is slow.
 _ASCII, _DOTALL, _IGNORECASE, _MULTILINE = map(int, (re.A, re.S, re.I, re.M))
@@ -139,7 +139,8 @@ class _Reader:
             raise refusal(self.pattern, offsets(self.pattern, "count")[0], HUGE_COUNT)
         bound = None if high == _parser.MAXREPEAT else high
         if opcode is _parser.POSSESSIVE_REPEAT:
-            return possessive(self.atomic(body, "possessive", self.count("possessive")), low, bound)
+            copy = self.atomic(body, "possessive", self.count("possessive"))
+            return possessive(copy, low, bound, self.work)
         return tree.repeat(body, low, bound, lazy=opcode is _parser.MIN_REPEAT)
 
     def rare_item(self, opcode: Any, value: Any, flags: int) -> Node:
@@ -201,7 +202,7 @@ def _class(opcode: Any, value: Any, flags: int) -> Node:
     """One character: a class, a literal or a negated literal."""
     if opcode is _parser.IN:
         negated = value[0][0] is _parser.NEGATE
-        members = char_set(span for item in value[negated:] for span in _members(*item, flags))
+        members = char_set(span for item in value[negated:] for span in _members(item, flags))
     else:
         negated, members = opcode is _parser.NOT_LITERAL, ((value, value),)
     if negated:
@@ -215,7 +216,8 @@ def _class(opcode: Any, value: Any, flags: int) -> Node:
     return tree.chars(members)
 
 
-def _members(opcode: Any, value: Any, flags: int) -> CharSet:
+def _members(item: tuple[Any, Any], flags: int) -> CharSet:
+    opcode, value = item
     if opcode is _parser.CATEGORY:
         return python_class(_ESCAPES[value], bool(flags & _ASCII))
     return (value,) if opcode is _parser.RANGE else ((value, value),)

@@ -19,7 +19,8 @@ from .derivatives import Context, Derivatives, character_classes, example
 from .lookbehind import Resolver, without_lookbehind
 from .lowering import as_utf8, lower
 from .machines import MAX_STATES, explore, machine
-from .preference import nonempty, preferred, prefers_longest
+from .preference import preferred, prefers_longest
+from .progress import nonempty
 from .refusals import TooComplex, Work, offsets, refusal, within_limits
 from .tree import EMPTY, NOTHING, Node
 
@@ -47,23 +48,23 @@ def _preferred_match(node: Node, work: Work) -> Expr:
     best = preferred(node, work)
     if not _looks_only_at_its_end(best):
         try:
-            return lower(_Scanner(best, _SMALL).preferred_match(), as_utf8)
+            return lower(_Scanner(best, _SMALL).preferred_match(), as_utf8, work)
         except (TooComplex, RecursionError):
             pass
-    return lower(without_lookbehind(best, work), as_utf8)
+    return lower(without_lookbehind(best, work), as_utf8, work)
 
 
 def _any_match(node: Node, work: Work) -> Expr:
     plain = not node.looks_ahead and not node.looks_behind
-    if node.shortest == node.longest or (plain and prefers_longest(node)):
-        return lower(without_lookbehind(node, work), as_utf8)
+    if node.shortest == node.longest or (plain and prefers_longest(node, EMPTY, work)):
+        return lower(without_lookbehind(node, work), as_utf8, work)
     best = preferred(node, work)
     if node.looks_ahead:
-        return lower(_Scanner(best, MAX_STATES).any_match(), as_utf8)
+        return lower(_Scanner(best, MAX_STATES).any_match(), as_utf8, work)
     try:
-        return lower(_Scanner(best, _SMALL).whole_texts(), as_utf8)
+        return lower(_Scanner(best, _SMALL).whole_texts(), as_utf8, work)
     except (TooComplex, RecursionError):
-        return closed(lower(without_lookbehind(best, work), as_utf8))
+        return closed(lower(without_lookbehind(best, work), as_utf8, work))
 
 
 def _looks_only_at_its_end(node: Node) -> bool:
@@ -132,7 +133,9 @@ class _Scanner:
 
         states, edges = explore((derivatives.condition(node, context), node, context), moves)
         exits = [
-            self.resolver.resolve(nonempty(rest), at) if derivatives.can_end(ended, at) else NOTHING
+            self.resolver.resolve(nonempty(rest, derivatives.work), at)
+            if derivatives.can_end(ended, at)
+            else NOTHING
             for ended, rest, at in states
         ]
         return machine(exits, edges)

@@ -238,10 +238,10 @@ def halves(node: Node) -> tuple[Node, Node]:
     return join(*node.parts[:middle]), join(*node.parts[middle:])
 
 
-def after_one(node: Node) -> Node:
-    """What remains of a repeat after one copy."""
+def after_copies(node: Node, count: int) -> Node:
+    """What remains of a repeat after so many copies."""
     low, high, lazy = node.data
-    return repeat(node.parts[0], max(low - 1, 0), high and high - 1, lazy)
+    return repeat(node.parts[0], max(low - count, 0), high and high - count, lazy)
 
 
 def first(node: Node) -> Node:

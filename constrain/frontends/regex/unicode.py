@@ -18,6 +18,7 @@ _ALL_PLANES = 17
 _CLASS_PLANES = {"s": 1, "d": 2, "w": 4}  # No later plane holds a member.
 _CASED_PLANES = 2
 _BLOCK = 64
+_LONG_NAMES = {"IDC": "ID_Continue", "VS": "Variation_Selector"}  # `regex` reads these as blocks.
 
 
 def contains(members: CharSet, code: int) -> bool:
@@ -51,6 +52,7 @@ def named_property(name: str) -> CharSet | None:
 
     if not re.fullmatch(r"[A-Za-z_]+(=[A-Za-z_]+)?", name):
         return None
+    name = _LONG_NAMES.get(name, name)
     try:
         return _runs(regex.compile(rf"\p{{{name}}}+"), _code_points(_ALL_PLANES))
     except regex.error:
