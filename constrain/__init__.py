@@ -15,6 +15,7 @@ from .frontends.gbnf import Gbnf
 from .frontends.lark import Lark
 from .frontends.regex import Regex
 from .frontends.replies import Reasoning, ToolCalls
+from .frontends.schema import JsonSchema
 from .processor import LogitsProcessor
 from .vocabulary import Vocabulary
 
@@ -24,6 +25,7 @@ __all__ = [
     "Constraint",
     "ConstraintError",
     "Gbnf",
+    "JsonSchema",
     "Lark",
     "Literal",
     "LogitsProcessor",

@@ -1,0 +1,190 @@
+"""An array, as a walk whose state is the position and the count of each `contains`.
+
+Once the first items are passed and no count matters any more, the rest is one `Listing`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ..rules import Graph, Listing, Symbol, distinct, scope
+from .cases import Case, Solver
+from .formulas import AT_LEAST, AT_MOST, FALSE, NOT, UNIQUE, Formula, disjuncts
+from .limits import MAX_CASES, Refusal
+from .punctuation import END, START, Rule
+from .uniqueness import Census
+
+_MAX_REPEATABLE = 64
+
+
+class _Plan(NamedTuple):
+    steps: list[tuple[int, Formula, int]]
+    tails: list[tuple[int, Formula, int, int | None]]  # state, item, least and most items
+    finals: set[int]
+    demands: dict[Formula, int]  # how many values of a term must exist, if items are to differ
+
+
+class Arrays:
+    def __init__(self, solver: Solver, symbol: Callable[[Formula, bool], Symbol]) -> None:
+        self._solver, self._symbol = solver, symbol
+        self._census = Census(solver)
+        self._distinct: dict[Formula, Symbol] = {}
+
+    def write(self, formula: Formula, rule: Rule) -> None:
+        for number, case in enumerate(self._cases(formula)):
+            if number > MAX_CASES + len(disjuncts(formula)):
+                raise Refusal(
+                    f"the conditions on this array make more than the limit of {MAX_CASES:,} "
+                    "cases; use anyOf for oneOf, or drop some of them"
+                )
+            if not any(atom.kind == UNIQUE for atom in case.atoms):
+                compared = rule.marks.compared
+                self._write(self._plan(case), rule, lambda term, c=compared: self._symbol(term, c))
+            elif plan := self._plan_without_dead_ends(case):
+                graph = Graph([], [END])
+                self._write(plan, Rule(graph, rule.marks), self._distinct_item)
+                rule.edges.append((START, scope(graph), END))
+
+    def _cases(self, formula: Formula) -> Iterator[Case]:
+        solver = self._solver
+        for case in solver.split(solver.assume(Case(), formula)):
+            if all(atom.kind != NOT for atom in case.atoms):
+                yield case
+                continue
+            case = case.copy()
+            case.atoms = tuple(atom for atom in case.atoms if atom.kind != NOT)
+            twice = [solver.algebra.at_least(0, value, 2) for value in self._repeatable(case)]
+            yield from solver.split(solver.assume(case, solver.algebra.any_of(twice)))
+
+    def _repeatable(self, case: Case) -> list[Formula]:
+        """The values that an array may hold twice."""
+        plan = self._plan(case)
+        terms = [term for _, term, *_ in (*plan.steps, *plan.tails)]
+        listed = [self._census.all_values(term, _MAX_REPEATABLE) for term in dict.fromkeys(terms)]
+        if None in listed:
+            raise Refusal(
+                "uniqueItems under not, if or overlapping oneOf branches asks for two equal items, "
+                f"which needs an enum of fewer than {_MAX_REPEATABLE}; add one, or use anyOf"
+            )
+        return list(dict.fromkeys(value for values in listed for value in values or ()))
+
+    def _plan_without_dead_ends(self, case: Case) -> _Plan | None:
+        """The core keeps items distinct, but can't save a scarce value for a later place.
+
+        So each scarce value gets a counter in the walk, which may make others scarce in turn.
+        """
+        solver, tracked = self._solver, set[Formula]()
+        while True:
+            plan, scarce = self._plan(case), list[Formula]()
+            for term, demand in plan.demands.items():
+                if demand < 2 or self._census.count(term, demand) >= demand:
+                    continue
+                values = self._census.all_values(term, demand + _MAX_REPEATABLE)
+                if values is None:
+                    raise Refusal(
+                        f"uniqueItems needs {demand} different items here, and they can't be shown "
+                        "to exist; lower minItems, or give the items an enum"
+                    )
+                if not plan.steps and len(values) < demand:
+                    return None
+                scarce += [value for value in values if value not in tracked]
+            if not scarce:
+                return plan
+            tracked.update(scarce)
+            once = [solver.algebra.at_most(0, value, 1) for value in scarce]
+            if (narrowed := solver.assume(case, solver.algebra.all_of(once))) is None:
+                return None
+            case = narrowed
+
+    def _plan(self, case: Case) -> _Plan:
+        solver, low, high = self._solver, case.low, case.high
+        rules = [atom for atom in case.atoms if atom.kind & (AT_LEAST | AT_MOST)]
+        counters = sorted((a for a in rules if a.args[2]), key=lambda a: a.kind == AT_LEAST)
+        prefix = max([0, *(index + 1 for index in case.members), *(a.args[0] for a in rules)])
+        wanted = [atom.args for atom in counters if atom.kind == AT_LEAST]
+        forced = max([low, *(start for start, _, _ in wanted)])
+        horizon = forced + sum(count for _, _, count in wanted)
+        last = max(prefix, low) if high is None else high
+
+        plan = _Plan([], [], set(), {})
+        order = [(0, (0,) * len(counters))]
+        numbers = {order[0]: 0}
+        for state, (place, counts) in enumerate(order):
+            met = [
+                c.kind == AT_MOST or n >= c.args[2] for c, n in zip(counters, counts, strict=True)
+            ]
+            if place >= low and all(met):
+                plan.finals.add(state)
+            item = solver.term_at(case, place)
+            if item is FALSE:
+                continue
+            if place >= prefix and all(met) and len(wanted) == len(counters):
+                room = None if high is None else high - place
+                plan.tails.append((state, item, max(low - place, 1), room))
+                if place < low:
+                    plan.demands[item] = max(low, plan.demands.get(item, 0))
+                continue
+            for term, after in self._options(item, place, counters, counts):
+                solver.algebra.spend(4)
+                target = min(place + 1, last), after
+                if numbers.setdefault(target, len(order)) == len(order):
+                    order.append(target)
+                plan.steps.append((state, term, numbers[target]))
+                counted = after[len(after) - len(wanted) :] != counts[len(after) - len(wanted) :]
+                demand = horizon if counted else place + 1 if place < forced else 0
+                plan.demands[term] = max(demand, plan.demands.get(term, 0))
+        return plan
+
+    def _options(
+        self, item: Formula, place: int, counters: list[Formula], counts: tuple[int, ...]
+    ) -> list[tuple[Formula, tuple[int, ...]]]:
+        """The kinds of item that may come next, each with the counts after it."""
+        solver, algebra = self._solver, self._solver.algebra
+        options: list[tuple[Formula, tuple[int, ...]]] = [(item, ())]
+        for counter, count in zip(counters, counts, strict=True):
+            start, term, limit = counter.args
+            idle = place < start or (counter.kind == AT_LEAST and count == limit)
+            algebra.spend(len(options))
+            grown = []
+            for kind, after in options:
+                if idle or solver.disjoint(kind, term):
+                    grown.append((kind, (*after, count)))
+                    continue
+                always = solver.within(kind, term)
+                if count < limit:
+                    inside = kind if always else algebra.all_of([kind, term])
+                    grown.append((inside, (*after, count + 1)))
+                if not always:  # An item may go uncounted toward a minimum, but not a maximum.
+                    outside = algebra.all_of([kind, algebra.negate(term)])
+                    grown.append((outside if counter.kind == AT_MOST else kind, (*after, count)))
+            options = grown
+        return options
+
+    def _distinct_item(self, term: Formula) -> Symbol:
+        if term not in self._distinct:
+            self._distinct[term] = distinct(self._symbol(term, True), self._census.spare(term))
+        return self._distinct[term]
+
+    @staticmethod
+    def _write(plan: _Plan, rule: Rule, item: Callable[[Formula], Symbol]) -> None:
+        edges, comma = rule.edges, rule.marks.comma
+        opening, closing, closing_at_once = rule.marks.square
+        due = {0: rule.new_state()}  # where an item is due, after the bracket or a comma
+        edges.append((START, opening, due[0]))
+        if 0 in plan.finals:
+            edges.append((due[0], closing_at_once, END))
+        after_item: dict[int, int] = {}
+        for source, term, target in plan.steps:
+            if target not in after_item:
+                after_item[target] = rule.new_state()
+                due[target] = due.get(target) or rule.new_state()
+                edges.append((after_item[target], comma, due[target]))
+                if target in plan.finals:
+                    edges.append((after_item[target], closing, END))
+            edges.append((due[source], item(term), after_item[target]))
+        if plan.tails:
+            after = rule.new_state()
+            for state, term, low, high in plan.tails:
+                edges.append((due[state], Listing(item(term), low, high, comma), after))
+            edges.append((after, closing, END))

@@ -1,0 +1,305 @@
+"""The keywords that test a value directly, each checked for its form and written as atoms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+from ...errors import ConstraintError
+from ..expressions import MAX_COUNT
+from . import drafts
+from .digits import Number
+from .formulas import (
+    ABOVE,
+    ARRAY,
+    BELOW,
+    CONSTANT,
+    EQUALS,
+    FALSE,
+    FORMAT,
+    INTEGER,
+    LATE_ORDER,
+    MAX_SIZE,
+    MULTIPLE,
+    NO,
+    NO_VALUES,
+    NULL,
+    NUMBER,
+    OBJECT,
+    ORDER,
+    PATTERN,
+    STRING,
+    TRUE,
+    UNIQUE,
+    VALUES,
+    YES,
+    Algebra,
+    Formula,
+    Values,
+)
+from .limits import MAX_DIGITS, Refusal
+from .references import Node
+from .strings import Strings, pattern_body
+
+# The term of the subschema that lies these steps below a node.
+Subschema: TypeAlias = Callable[..., Formula]
+
+_TYPES = {
+    "null": (NULL,),
+    "boolean": (NO, YES),
+    "integer": (NUMBER,),
+    "number": (NUMBER,),
+    "string": (STRING,),
+    "array": (ARRAY,),
+    "object": (OBJECT,),
+}
+_FORMS: dict[type, str] = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
+_TOO_LARGE = 10**MAX_DIGITS
+
+
+def expect(schema: dict[str, Any], keyword: str, form: type) -> Any:
+    value = schema[keyword]
+    if type(value) is not form:
+        raise Refusal(f"expected {_FORMS[form]}, not {shown(value)}", keyword)
+    return value
+
+
+def expect_names(value: Any, *steps: str) -> list[str]:
+    if type(value) is not list or not {str}.issuperset(map(type, value)):
+        raise Refusal(f"expected an array of property names, not {shown(value)}", *steps)
+    return value
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return _FORMS[type(value)]
+    text = repr(value) if type(value) is str else str(value).lower().replace("none", "null")
+    return text if len(text) < 40 else f"{text[:36]}..."
+
+
+def _number(value: Any, *steps: str) -> Number:
+    if type(value) is Decimal:
+        if value and max(value.adjusted() + 1, -int(value.as_tuple().exponent)) > MAX_DIGITS:
+            value = _TOO_LARGE
+        fraction = Fraction(value or 0)
+        if fraction.denominator > 1:
+            return fraction
+        value = fraction.numerator
+    if type(value) is not int:
+        raise Refusal(f"expected a finite number, not {shown(value)}", *steps)
+    if abs(value) >= _TOO_LARGE:
+        raise Refusal(f"this is past the limit of {MAX_DIGITS:,} digits; round it", *steps)
+    return value
+
+
+def _count(schema: dict[str, Any], keyword: str) -> int:
+    count = _number(schema[keyword], keyword)
+    if type(count) is not int or count < 0:
+        raise Refusal(f"expected a whole number from 0 up, not {shown(schema[keyword])}", keyword)
+    if count > MAX_COUNT and keyword.startswith("min"):
+        raise Refusal(f"this is past the limit of {MAX_COUNT:,}; lower it", keyword)
+    return count
+
+
+class Assertions:
+    def __init__(self, algebra: Algebra, strings: Strings, subschema: Subschema) -> None:
+        self._algebra, self._strings, self._subschema = algebra, strings, subschema
+
+    def read(self, node: Node, keywords: set[str]) -> Values:
+        """What `keywords` of a schema say, short of those that join other schemas."""
+        schema, all_of = node.value, self._algebra.all_of
+        if "type" in keywords:
+            values = self.of_type(schema["type"])
+            if "nullable" in keywords and schema["nullable"] is True:
+                values[NULL] = TRUE
+        else:
+            values = [TRUE] * 7
+        for slot, group, read in (
+            (OBJECT, drafts.OBJECT_KEYWORDS, self._object),
+            (ARRAY, drafts.ARRAY_KEYWORDS, self._array),
+            (STRING, drafts.STRING_KEYWORDS, self._string),
+            (NUMBER, drafts.NUMBER_KEYWORDS, self._bounds),
+        ):
+            if not keywords.isdisjoint(group):
+                values[slot] = all_of([values[slot], *read(node, keywords, values[slot])])
+        if "enum" in keywords:
+            values = self._within(values, self.listed(expect(schema, "enum", list), "enum"))
+        if "const" in keywords:
+            values = self._within(values, self.listed([schema["const"]], "const"))
+        return tuple(values)
+
+    def _within(self, values: list[Formula], listed: Values) -> list[Formula]:
+        all_of = self._algebra.all_of
+        pairs = zip(values, listed, strict=True)
+        return [b if a is TRUE or b is FALSE else all_of((a, b)) for a, b in pairs]
+
+    def of_type(self, names: Any) -> list[Formula]:
+        values = list(NO_VALUES)
+        for name in names if type(names) is list and names else [names]:
+            if type(name) is not str or name not in _TYPES:
+                raise Refusal(f"{shown(name)} is not a type; use {', '.join(_TYPES)}", "type")
+            for slot in _TYPES[name]:
+                whole = name == "integer" and values[slot] is not TRUE
+                values[slot] = self._algebra.atom(INTEGER) if whole else TRUE
+        return values
+
+    def listed(self, options: list[Any], *steps: str) -> Values:
+        algebra, values = self._algebra, list(NO_VALUES)
+        if {str}.issuperset(map(type, options)):
+            values[STRING] = algebra.among(options)
+            return tuple(values)
+        strings, numbers, arrays, objects = [], [], [], []
+        for option in options:
+            if type(option) is str:
+                strings.append(option)
+            elif type(option) is list:
+                arrays.append(self._container(option, list(enumerate(option)), steps))
+            elif type(option) is dict:
+                objects.append(self._container(option, list(option.items()), steps))
+            elif option is None or type(option) is bool:
+                values[NULL if option is None else YES if option else NO] = TRUE
+            else:
+                numbers.append(_number(option, *steps))
+        values[STRING], values[NUMBER] = algebra.among(strings), algebra.among(numbers)
+        values[ARRAY], values[OBJECT] = algebra.any_of(arrays), algebra.any_of(objects)
+        return tuple(values)
+
+    def _container(self, value: Any, parts: list[Any], steps: tuple[str, ...]) -> Formula:
+        algebra = self._algebra
+        atoms = [algebra.member(key, self._constant(part, steps), True) for key, part in parts]
+        atoms.append(algebra.atom(EQUALS, self._constant(value, steps)))
+        if type(value) is list:
+            return algebra.all_of([*atoms, algebra.atom(MAX_SIZE, len(value))])
+        closed = algebra.every(algebra.negate(algebra.among(value)), FALSE)
+        return algebra.all_of([*atoms, closed, algebra.atom(ORDER, *value)])
+
+    def _constant(self, value: Any, steps: tuple[str, ...]) -> Formula:
+        if type(value) in (dict, list):
+            return self._algebra.atom(CONSTANT, _Held(value))
+        return self._algebra.atom(VALUES, *self.listed([value], *steps))
+
+    def _sizes(self, schema: Any, keywords: set[str], least: str, most: str) -> list[Formula]:
+        atoms = [self._algebra.min_size(_count(schema, least))] if least in keywords else []
+        if most in keywords and (count := _count(schema, most)) < MAX_COUNT:
+            atoms.append(self._algebra.atom(MAX_SIZE, count))
+        return atoms
+
+    def _bounds(self, node: Node, keywords: set[str], _: Formula) -> list[Formula]:
+        schema, draft, atom = node.value, node.resource.draft, self._algebra.atom
+        atoms = []
+        for kind, inclusive, exclusive, endless in (
+            (ABOVE, "minimum", "exclusiveMinimum", -math.inf),
+            (BELOW, "maximum", "exclusiveMaximum", math.inf),
+        ):
+            flag = schema.get(exclusive)
+            if exclusive in keywords:
+                if not (draft.exclusive_flags if type(flag) is bool else draft.exclusive_numbers):
+                    form = "a boolean" if draft.exclusive_flags else "the bound itself"
+                    raise Refusal(
+                        f"in {draft.name} this is {form}; change it or $schema", exclusive
+                    )
+                if type(flag) is not bool and flag != endless:
+                    atoms.append(atom(kind, _number(flag, exclusive), True))
+            if inclusive in keywords and schema[inclusive] != endless:
+                atoms.append(atom(kind, _number(schema[inclusive], inclusive), flag is True))
+        if "multipleOf" in keywords:
+            divisor = _number(schema["multipleOf"], "multipleOf")
+            if divisor <= 0:
+                raise Refusal("expected a number above 0", "multipleOf")
+            atoms.append(atom(MULTIPLE, divisor))
+        return atoms
+
+    def _string(self, node: Node, keywords: set[str], allowed: Formula) -> list[Formula]:
+        schema = node.value
+        atoms = self._sizes(schema, keywords, "minLength", "maxLength")
+        if "pattern" in keywords and allowed is not FALSE:
+            atoms.append(self.pattern(expect(schema, "pattern", str), "pattern"))
+        if allowed is not FALSE and self._strings.knows_format(schema.get("format")):
+            atoms.append(self._algebra.atom(FORMAT, schema["format"]))
+        return atoms
+
+    def pattern(self, pattern: str, *steps: str) -> Formula:
+        try:
+            pattern_body(pattern)
+        except ConstraintError as error:
+            raise Refusal(str(error), *steps) from None
+        return TRUE if pattern in ("", ".*") else self._algebra.atom(PATTERN, pattern)
+
+    def _array(self, node: Node, keywords: set[str], allowed: Formula) -> list[Formula]:
+        schema, algebra = node.value, self._algebra
+        atoms = self._sizes(schema, keywords, "minItems", "maxItems")
+        if "uniqueItems" in keywords and expect(schema, "uniqueItems", bool):
+            atoms.append(algebra.atom(UNIQUE))
+        if allowed is FALSE:
+            return atoms
+        first, rest = tuple_keywords(node)
+        length = len(schema[first]) if first else 0
+        for index in range(length):
+            term = self._subschema(schema[first][index], node, first, index)
+            atoms.append(algebra.member(index, term, False))
+        if rest:
+            atoms.append(algebra.every_item(length, self._subschema(schema[rest], node, rest)))
+        if "contains" in keywords:
+            term = self._subschema(schema["contains"], node, "contains")
+            least = _count(schema, "minContains") if "minContains" in keywords else 1
+            atoms.append(algebra.at_least(0, term, least))
+            if "maxContains" in keywords:
+                atoms.append(algebra.at_most(0, term, _count(schema, "maxContains")))
+        return atoms
+
+    def _object(self, node: Node, keywords: set[str], allowed: Formula) -> list[Formula]:
+        schema, algebra, subschema = node.value, self._algebra, self._subschema
+        atoms = self._sizes(schema, keywords, "minProperties", "maxProperties")
+        properties = expect(schema, "properties", dict) if "properties" in keywords else {}
+        if allowed is FALSE:
+            return atoms
+        names = expect_names(schema["required"], "required") if "required" in keywords else ()
+        required, member = set(names), algebra.member
+        atoms += [
+            member(name, subschema(value, node, "properties", name), name in required)
+            for name, value in properties.items()
+        ]
+        if properties:
+            atoms.append(algebra.atom(ORDER, *properties))
+        if late := [name for name in names if name not in properties]:
+            atoms += [member(name, TRUE, True) for name in late]
+            atoms.append(algebra.atom(LATE_ORDER, *late))
+        patterns = []
+        if "patternProperties" in keywords:
+            for pattern, value in expect(schema, "patternProperties", dict).items():
+                patterns.append(self.pattern(pattern, "patternProperties", pattern))
+                term = subschema(value, node, "patternProperties", pattern)
+                atoms.append(algebra.every(patterns[-1], term))
+        if "additionalProperties" in keywords:
+            term = subschema(schema["additionalProperties"], node, "additionalProperties")
+            others = algebra.all_of(map(algebra.negate, [algebra.among(properties), *patterns]))
+            atoms.append(algebra.every(others, term))
+        return atoms
+
+
+def tuple_keywords(node: Node) -> tuple[str, str]:
+    """The keywords that give an array's first items, and the rest, or "" where there is none."""
+    schema, keywords = node.value, node.resource.draft.keywords
+    first, rest = "prefixItems", "items"
+    if type(schema.get("items")) is list:
+        if "additionalItems" not in keywords or (first in schema and first in keywords):
+            raise Refusal("expected one schema here; list the first items in prefixItems", "items")
+        first, rest = "items", "additionalItems"
+    has_first = first in schema and first in keywords and expect(schema, first, list)
+    return first if has_first else "", rest if rest in schema and rest in keywords else ""
+
+
+class _Held:
+    """An object or array of the schema, hashed by identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Held) and self.value is other.value

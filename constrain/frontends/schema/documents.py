@@ -1,0 +1,166 @@
+"""A schema as JSON text, and back, with exact numbers and within the limits on size.
+
+The text is the schema's identity. Reading it back gives a private tree of plain types, whatever
+the caller passed and whatever the caller does to it later.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from ...errors import ConstraintError
+from .limits import MAX_CHARACTERS, MAX_NESTING, MAX_VALUES
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+_TOO_DEEP = (
+    f"#: this nests past the limit of {MAX_NESTING} levels, or holds itself; "
+    "move the inner parts to $defs, and refer to them with $ref"
+)
+
+
+def _integer(text: str) -> int | Decimal:
+    try:
+        return int(text)
+    except ValueError:  # Python limits the digits of an int that is read or written.
+        return Decimal(text)
+
+
+def _decimal(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        raise ConstraintError(f"#: the exponent of {text[:40]} is too large; lower it") from None
+
+
+def _float_if_exact(text: str) -> float | Decimal:
+    number, exact = float(text), _decimal(text)
+    return number if Decimal(repr(number)) == exact else exact
+
+
+_EXACT = json.JSONDecoder(parse_float=_decimal, parse_int=_integer)
+_FAMILIAR = json.JSONDecoder(parse_float=_float_if_exact, parse_int=_integer)
+_INSTANCE = json.JSONDecoder(parse_int=lambda text: int(_integer(text)))
+
+
+def read_exact(text: str) -> Any:
+    """The value of a text from `write`, with a Decimal for each fraction."""
+    return _EXACT.decode(text)
+
+
+def read(text: str | bytes) -> Any:
+    """The value of a schema's text, with a Decimal only where a float would change the number."""
+    _check_length(len(text))
+    try:
+        if isinstance(text, bytes):
+            text = text.decode(json.detect_encoding(text))
+        return _FAMILIAR.decode(text.removeprefix("\ufeff"))
+    except json.JSONDecodeError as error:
+        raise ConstraintError(
+            f"line {error.lineno}, column {error.colno}: this is not JSON ({error.msg}); "
+            "pass a schema's text, a dict or a type"
+        ) from None
+    except UnicodeDecodeError as error:
+        raise ConstraintError(f"byte {error.start}: this is not {error.encoding}") from None
+    except RecursionError:
+        raise ConstraintError(_TOO_DEEP) from None
+
+
+def read_instance(text: str) -> Any:
+    """The value of a text that a schema allows."""
+    try:
+        return _INSTANCE.decode(text)
+    except RecursionError:
+        raise ConstraintError(
+            "the text matches, but nests too deeply for Python's JSON parser; "
+            "raise the limit with sys.setrecursionlimit"
+        ) from None
+
+
+def write(value: Any) -> str:
+    _check_size(value)
+    try:
+        text = _ENCODER.encode(value)
+    except (TypeError, ValueError, RecursionError):
+        text = _write_slowly(value)
+    _check_length(len(text))
+    return text
+
+
+def pointer_step(key: str | int) -> str:
+    return "/" + str(key).replace("~", "~0").replace("/", "~1")
+
+
+def _check_length(length: int) -> None:
+    if length > MAX_CHARACTERS:
+        raise ConstraintError(
+            f"#: the schema is past the limit of {MAX_CHARACTERS:,} characters; shorten it"
+        )
+
+
+def _check_size(value: Any) -> None:
+    """Count before writing: parts that are shared can multiply without end when written out."""
+    level, count = [(value,)], 0
+    for _ in range(MAX_NESTING + 1):
+        count += sum(map(len, level))
+        if count > MAX_VALUES:
+            raise ConstraintError(
+                f"#: the schema is past the limit of {MAX_VALUES:,} JSON values; "
+                "move repeated parts to $defs, and refer to them with $ref"
+            )
+        level = [
+            part.values() if type(part) is dict else _parts(part)  # type: ignore[misc]
+            for parts in level
+            for part in parts
+            if type(part) not in _SCALARS
+        ]
+        if not level:
+            return
+    raise ConstraintError(_TOO_DEEP)
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value
+    return value.values() if isinstance(value, Mapping) else ()
+
+
+def _write_slowly(root: Any) -> str:
+    """What the `json` module can't write: Decimals, huge integers, other mappings, and mistakes."""
+    pieces: list[str] = []
+    pending: list[tuple[str, Any, str | None]] = [("", root, "#")]  # text, then a value at a place
+    while pending:
+        lead, value, place = pending.pop()
+        pieces.append(lead)
+        if place is None:
+            continue
+        if isinstance(value, Mapping | list | tuple):
+            named = isinstance(value, Mapping)
+            pieces.append("{" if named else "[")
+            pending.append(("}" if named else "]", None, None))
+            pairs = list(value.items() if isinstance(value, Mapping) else enumerate(value))
+            for index, (key, part) in reversed(list(enumerate(pairs))):
+                lead = "," if index else ""
+                if named:
+                    name = key if isinstance(key, str) else _scalar(key, place)
+                    lead += _ENCODER.encode(name) + ":"
+                pending.append((lead, part, place + pointer_step(key)))
+        else:
+            pieces.append(_scalar(value, place))
+    return "".join(pieces)
+
+
+def _scalar(value: Any, place: str) -> str:
+    if isinstance(value, Decimal) and not value.is_finite():
+        value = float("nan") if value.is_nan() else float(value)
+    if isinstance(value, Decimal) or type(value) is int:
+        return str(Decimal(value))
+    if isinstance(value, str | int | float | None):
+        return _ENCODER.encode(value)
+    raise ConstraintError(
+        f"{place}: a value of type {type(value).__name__} is not JSON; "
+        "use dicts, lists, strings, numbers, booleans and None"
+    )

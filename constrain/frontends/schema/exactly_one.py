@@ -1,0 +1,77 @@
+"""`oneOf` as a union: each branch, less the others.
+
+That is quadratic. But most large unions have a tag, a property whose values tell the branches
+apart, and then a branch needs only the negations of those that share a value of it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .formulas import (
+    ARRAY,
+    FALSE,
+    MEMBER,
+    NUMBER,
+    OBJECT,
+    STRING,
+    TRUE,
+    Algebra,
+    Formula,
+    Values,
+    candidates,
+    conjuncts,
+)
+
+
+def exactly_one(
+    algebra: Algebra, branches: Sequence[Formula], values: Callable[[Formula], Values]
+) -> Formula:
+    tags = [_tags(branch, values) for branch in branches]
+    key = _best_tag(tags)
+    untagged = [index for index, own in enumerate(tags) if key not in own]
+    holders: dict[Any, list[int]] = {}
+    for index, own in enumerate(tags):
+        for value in own.get(key, ()):
+            holders.setdefault(value, []).append(index)
+
+    def none_of(indices: set[int]) -> Formula:
+        algebra.spend(len(indices))
+        return algebra.all_of([algebra.negate(branches[index]) for index in sorted(indices)])
+
+    everyone, parts = set(range(len(branches))), []
+    for index, branch in enumerate(branches):
+        if key not in tags[index]:
+            parts.append(algebra.all_of([branch, none_of(everyone - {index})]))
+            continue
+        rivals = {other for value in tags[index][key] for other in holders[value]}.union(untagged)
+        without_tag = TRUE
+        if not any(a.kind == MEMBER and a.args[0] == key and a.args[2] for a in conjuncts(branch)):
+            has_tag = algebra.member(key, TRUE, True)
+            without_tag = algebra.any_of([has_tag, none_of(everyone - rivals - {index})])
+        parts.append(algebra.all_of([branch, none_of(rivals - {index}), without_tag]))
+    return algebra.any_of(parts)
+
+
+def _tags(branch: Formula, values: Callable[[Formula], Values]) -> dict[Any, set[Any]]:
+    """The members that can take only listed scalars, with those."""
+    found = {}
+    for atom in conjuncts(branch):
+        if atom.kind == MEMBER:
+            own = values(atom.args[1])
+            if own[ARRAY] is FALSE and own[OBJECT] is FALSE:
+                numbers, strings = candidates(own[NUMBER]), candidates(own[STRING])
+                if numbers is not None and strings is not None:
+                    words = [(slot,) for slot in range(NUMBER) if own[slot] is not FALSE]
+                    found[atom.args[0]] = {*words, *numbers, *strings}
+    return found
+
+
+def _best_tag(tags: list[dict[Any, set[Any]]]) -> Any:
+    """The member with the most different sets of values."""
+    variety = Counter(
+        key for key, _ in dict.fromkeys((k, frozenset(v)) for own in tags for k, v in own.items())
+    )
+    return max(variety, key=variety.__getitem__, default=None)

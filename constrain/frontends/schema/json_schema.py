@@ -1,0 +1,133 @@
+"""The `JsonSchema` constraint."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ...constraint import Constraint
+from ...errors import ConstraintError
+from ..rules import Symbol
+from . import documents, reports
+from .lowering import Source, lower
+from .punctuation import WHITESPACE_STYLES
+
+_CACHED_SCHEMAS = 64
+_LARGEST_CACHED = 1_000_000  # bytes of text and flat form
+
+_recent: dict[_Identity, dict[str, Any]] = {}
+_recent_lock = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Identity:
+    source: Source
+    python_type: Any = dataclasses.field(hash=False)  # An annotation need not be hashable.
+
+
+class JsonSchema(Constraint):
+    """The JSON texts that a schema allows. docs/json-schema.md has the keywords and spellings.
+
+    `schema` is a dict, a bool, JSON text, or any Python type that pydantic knows. `registry` maps
+    the URI of each other document that it refers to, to that document.
+    """
+
+    _identity: _Identity
+
+    def __init__(
+        self,
+        schema: Any,
+        *,
+        property_order: Literal["schema", "any"] = "schema",
+        whitespace: Literal["flexible", "spaced", "compact"] = "flexible",
+        registry: Mapping[str, Any] | None = None,
+    ) -> None:
+        _check_option("property_order", property_order, ("schema", "any"))
+        _check_option("whitespace", whitespace, WHITESPACE_STYLES)
+        python_type = None
+        if not isinstance(schema, Mapping | bool | str | bytes):
+            from .python_types import schema_of
+
+            python_type, schema = schema, schema_of(schema)
+        source = Source(
+            _text(schema),
+            () if registry is None else _registry_texts(registry),
+            property_order == "any",
+            whitespace,
+            python_type is not None,
+        )
+        self._identity = identity = _Identity(source, python_type)
+        with _recent_lock:
+            known = _recent.pop(identity, None)
+        if known is None:
+            super().__init__(identity)
+        else:
+            self.__dict__.update(known)
+        size = len(source.text) + len(self._form.code) + len(self._form.blob)
+        if size + sum(len(text) for _, text in source.registry) <= _LARGEST_CACHED:
+            with _recent_lock:
+                _recent[identity] = dict(self.__dict__)
+                if len(_recent) > _CACHED_SCHEMAS:
+                    del _recent[next(iter(_recent))]
+
+    @property
+    def schema(self) -> Any:
+        """A fresh copy of the schema as a dict or bool; for a Python type, the one that is used."""
+        return documents.read(self._identity.source.text)
+
+    @property
+    def annotations(self) -> list[tuple[str, str]]:
+        """The JSON pointer of each keyword that looks like a rule but isn't one, and why not."""
+        return reports.annotations(self._identity.source)
+
+    def _lower(self) -> Symbol:
+        return lower(self._identity.source)
+
+    def _no_text(self) -> str:
+        return reports.why_no_text(self._identity.source)
+
+    def _value(self, text: str) -> Any:
+        if self._identity.python_type is None:
+            return documents.read_instance(text)
+        from .python_types import instance_of
+
+        return instance_of(self._identity.python_type, text)
+
+    def __repr__(self) -> str:
+        source, python_type = self._identity.source, self._identity.python_type
+        shown = source.text if len(source.text) <= 200 else f"{source.text[:197]}..."
+        arguments = [repr(shown) if python_type is None else repr(python_type)]
+        arguments += ["property_order='any'"] * source.any_order
+        arguments += [f"whitespace={source.whitespace!r}"] * (source.whitespace != "flexible")
+        arguments += ["registry=..."] * bool(source.registry)
+        return f"JsonSchema({', '.join(arguments)})"
+
+
+def _check_option(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ConstraintError(f"{name}: expected {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def _text(schema: Any) -> str:
+    if isinstance(schema, str | bytes):
+        schema = documents.read(schema)
+    if not isinstance(schema, Mapping | bool):
+        raise ConstraintError(
+            "#: a schema is an object or a boolean; wrap a value in {'const': ...}"
+        )
+    return documents.write(schema)
+
+
+def _registry_texts(registry: Any) -> tuple[tuple[str, str], ...]:
+    if not isinstance(registry, Mapping) or not all(isinstance(uri, str) for uri in registry):
+        raise ConstraintError("registry: expected a dict from each document's URI to its schema")
+    texts = []
+    for uri in sorted(registry):
+        try:  # A `referencing.Registry` is a mapping too, whose values have `contents`.
+            document = getattr(registry[uri], "contents", registry[uri])
+            texts.append((uri.removesuffix("#"), _text(document)))
+        except ConstraintError as error:
+            raise ConstraintError(f"registry[{uri!r}]: {error}") from None
+    return tuple(texts)

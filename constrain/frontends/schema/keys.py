@@ -1,0 +1,138 @@
+"""The keys of an object: those that a schema names, and classes of the others.
+
+The core keeps unnamed keys distinct, but looks only one key ahead. So where an object may need
+several more keys, or a certain kind of key, those of a scarce class are given names.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+from .cases import Case, Solver
+from .formulas import (
+    ALL,
+    AMONG,
+    ANY,
+    EVERY,
+    FALSE,
+    HINTS,
+    MEMBER,
+    MIN_SIZE,
+    SOME,
+    TRUE,
+    Formula,
+    atoms_in,
+    size_range,
+)
+from .limits import MANY_KEYS, MAX_KEY_CLASSES, Refusal
+
+
+def unnamed(solver: Solver, keys: Formula, names: frozenset[str]) -> Formula:
+    """`keys`, as simple as it gets if the key is none of `names`."""
+    algebra = solver.algebra
+    return algebra.rewrite(keys, AMONG, lambda atom: algebra.among(atom.args[0] - names))
+
+
+def key_classes(solver: Solver, case: Case, names: frozenset[str]) -> list[tuple[Formula, Formula]]:
+    """Disjoint formulas for the keys outside `names` that may occur, each with its value's term."""
+    algebra = solver.algebra
+    by_term: dict[Formula, list[Formula]] = {FALSE: []}
+    for atom in case.atoms:
+        if atom.kind == EVERY:
+            if atom.args[1] is FALSE and atom.args[0].negation is algebra.among(names):
+                return []
+            by_term.setdefault(atom.args[1], []).append(unnamed(solver, atom.args[0], names))
+    allowed = algebra.negate(algebra.any_of(by_term.pop(FALSE)))
+    classes = [] if allowed is FALSE else [(allowed, TRUE)]
+    for term, sets in by_term.items():
+        classes = [
+            (keys, algebra.all_of([known, term]) if inside else known)
+            for whole, known in classes
+            for keys, inside in _divide(solver, whole, algebra.any_of(sets))
+            if not (inside and known is not TRUE and solver.disjoint(known, term))
+        ]
+        _check_count(len(classes))
+    return classes
+
+
+def _divide(solver: Solver, whole: Formula, keys: Formula) -> list[tuple[Formula, bool]]:
+    """The parts of `whole` that are inside `keys`, and outside."""
+    algebra = solver.algebra
+    parts = algebra.all_of([whole, keys]), algebra.all_of([whole, algebra.negate(keys)])
+    for inside, other in ((False, parts[0]), (True, parts[1])):
+        if other is FALSE or (other.kind & (ALL | ANY) and solver.strings.is_empty(other)):
+            return [(whole, inside)]
+    algebra.spend(50)
+    return [(parts[0], True), (parts[1], False)]
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_KEY_CLASSES:
+        raise Refusal(
+            f"the patterns for keys overlap in more than the limit of {MAX_KEY_CLASSES} ways; "
+            "anchor them with ^ and $, so that a key matches only one"
+        )
+
+
+def with_names(
+    solver: Solver, case: Case, declared: Iterable[str]
+) -> tuple[Case | None, list[str]]:
+    """All names that matter, and `case` with what is still open about them said key by key."""
+    algebra = solver.algebra
+    facts = [*case.atoms, *case.clauses]
+    mentioned = (atom.args[0] for atom in atoms_in(case.clauses, MEMBER))
+    names = list(dict.fromkeys([*declared, *case.members, *mentioned]))
+    needed = max(case.low, size_range(atoms_in(case.clauses, MIN_SIZE))[0])
+    if any(fact.kinds & SOME for fact in facts):
+        needed = max(needed, MANY_KEYS)
+    if needed > 1:
+        names += _scarce_keys(solver, facts, frozenset(names), needed)
+    others = algebra.negate(algebra.among(names))
+
+    def key_by_key(atom: Formula) -> Formula:
+        if atom.kind & HINTS:
+            return TRUE
+        keys, term = atom.args
+        algebra.spend(len(names) // 2)
+        some = atom.kind == SOME
+        inside = [name for name in names if solver.strings.has(keys, name, doubt=not some)]
+        members = [algebra.member(name, term, some) for name in inside]
+        rest = algebra.all_of([unnamed(solver, keys, frozenset(names)), others])
+        if rest is not FALSE:
+            members.append(algebra.atom(atom.kind, rest, term))
+        return algebra.any_of(members) if some else algebra.all_of(members)
+
+    settled = case.copy()
+    settled.clauses, settled.atoms = (), tuple(a for a in case.atoms if a.kind == EVERY)
+    unsettled = algebra.all_of(fact for fact in facts if fact.kind != EVERY)
+    return solver.assume(
+        settled, algebra.rewrite(unsettled, EVERY | SOME | HINTS, key_by_key)
+    ), names
+
+
+def _scarce_keys(
+    solver: Solver, facts: list[Formula], names: frozenset[str], needed: int
+) -> list[str]:
+    from ..queries import some_texts
+
+    algebra, classes = solver.algebra, [TRUE]
+    sets = (unnamed(solver, atom.args[0], names) for atom in atoms_in(facts, EVERY | SOME))
+    for keys in dict.fromkeys(sets):
+        classes = [part for whole in classes for part, _ in _divide(solver, whole, keys)]
+        _check_count(len(classes))
+    scarce = []
+    for keys in classes:
+        if keys is not TRUE:
+            formula = algebra.all_of([keys, algebra.negate(algebra.among(names))])
+            enough = min(needed, MANY_KEYS)
+            texts = some_texts(solver.strings.expression(formula, canonical=True), enough)
+            algebra.spend(len(texts) // 4)
+            if len(texts) < enough:
+                scarce += sorted(map(json.loads, texts))
+            elif needed > enough:
+                raise Refusal(
+                    f"where keys must match patterns, minProperties is limited to {MANY_KEYS:,}; "
+                    "lower it"
+                )
+    return scarce

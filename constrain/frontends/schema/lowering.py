@@ -1,0 +1,136 @@
+"""From a schema's text to its symbol. Each distinct set of values is written once.
+
+A container's rule is named at once and filled later, from a queue, so neither recursion in the
+schema nor depth makes anything here recurse.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ..expressions import union
+from ..rules import Graph, Lexeme, Symbol, alternatives, sequence
+from .arrays import Arrays
+from .cases import Solver
+from .formulas import (
+    ARRAY,
+    FALSE,
+    NUMBER,
+    OBJECT,
+    SCHEMA,
+    STRING,
+    TRUE,
+    Algebra,
+    Formula,
+    Values,
+    atoms_in,
+)
+from .limits import BASE_WORK, WORK_PER_CHARACTER, Refusal
+from .objects import Objects
+from .punctuation import END, START, Rule, punctuation
+from .reader import Reader
+from .references import Library
+from .strings import Strings
+from .uniqueness import WORDS
+
+
+class Source(NamedTuple):
+    """All that decides a schema's texts."""
+
+    text: str
+    registry: tuple[tuple[str, str], ...]  # URI and text
+    any_order: bool
+    whitespace: str
+    typed: bool  # whether it comes from a Python type
+
+    def library(self) -> Library:
+        registry: Mapping[str, str] = dict(self.registry)
+        return Library(self.text, registry)
+
+
+class Lowering:
+    def __init__(self, source: Source) -> None:
+        size = len(source.text) + sum(len(text) for _, text in source.registry)
+        algebra = Algebra(BASE_WORK + WORK_PER_CHARACTER * size)
+        strings = Strings(typed=source.typed)
+        self.library = source.library()
+        self.reader = Reader(self.library, algebra, strings)
+        self._solver = Solver(self.reader, algebra, strings)
+        self._objects = Objects(self._solver, self._symbol, any_order=source.any_order)
+        self._arrays = Arrays(self._solver, self._symbol)
+        self._whitespace = source.whitespace
+        self._by_term: tuple[dict[Formula, Symbol], ...] = ({}, {})  # by `compared`
+        self._by_values: dict[tuple[Values, bool], Symbol] = {}
+        self._unfilled: list[tuple[Rule, Values, Formula]] = []
+        self._place = TRUE  # the nearest term with a subschema in it
+
+    def root(self) -> Formula:
+        with self._refusals():
+            return self.reader.term(self.library.root)
+
+    def symbol(self, term: Formula) -> Symbol:
+        with self._refusals():
+            found = self._symbol(term, False)
+            while self._unfilled:
+                rule, values, self._place = self._unfilled.pop()
+                if values[OBJECT] is not FALSE:
+                    self._objects.write(values[OBJECT], rule)
+                if values[ARRAY] is not FALSE:
+                    self._arrays.write(values[ARRAY], rule)
+                self._solver.algebra.spend(len(rule.edges) // 4)
+            return found
+
+    @contextlib.contextmanager
+    def _refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except (Refusal, RecursionError) as error:
+            reason = str(error)
+            if isinstance(error, RecursionError):
+                reason = "conditions nest too deeply for Python's recursion limit; flatten them"
+            nodes = (atom.args[0] for atom in atoms_in([self._place], SCHEMA))
+            raise self.library.refusal(next(nodes, self.library.root), reason) from None
+
+    def _symbol(self, term: Formula, compared: bool) -> Symbol:
+        """`compared`: the value is, or is inside, an item that must be unique."""
+        found = self._by_term[compared].get(term)
+        if found is None:
+            outer = self._place
+            if term.kinds & SCHEMA:
+                self._place = term
+            values = self._solver.values(term)
+            found = self._by_values.get((values, compared))
+            if found is None:
+                found = self._by_values[values, compared] = self._new_symbol(values, compared)
+            self._by_term[compared][term] = found
+            self._place = outer
+        return found
+
+    def _new_symbol(self, values: Values, compared: bool) -> Symbol:
+        solver, number = self._solver, values[NUMBER]
+        scalars = [word for word, value in zip(WORDS, values, strict=False) if value is TRUE]
+        if values[STRING] is not FALSE:
+            scalars.append(solver.strings.expression(values[STRING], canonical=compared))
+        options: list[Symbol] = []
+        if number is not FALSE and compared:
+            for digits, padding in solver.numbers.canonical(number):
+                lexeme = Lexeme(digits, compared=True)
+                options.append(sequence(lexeme, padding) if padding else lexeme)
+        elif number is not FALSE:
+            scalars.append(solver.numbers.expression(number))
+        if scalars:
+            scalar = union(*scalars)
+            options.append(Lexeme(scalar, compared=True) if compared else scalar)
+        if values[ARRAY] is FALSE and values[OBJECT] is FALSE:
+            return options[0] if len(options) == 1 else alternatives(*options)
+        graph = Graph([(START, option, END) for option in options], [END])
+        rule = Rule(graph, punctuation(self._whitespace, compared))
+        self._unfilled.append((rule, values, self._place))
+        return graph
+
+
+def lower(source: Source) -> Symbol:
+    lowering = Lowering(source)
+    return lowering.symbol(lowering.root())

@@ -1,0 +1,198 @@
+"""An object, as a walk through the keys that have a fixed order, and then the rest in any order.
+
+A state of the walk is what remains to be satisfied, so conditions are tracked and not multiplied
+out: two ways to the same remainder meet again. Only what is still open at the end is split in
+full, each case into a `Tail`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .cases import FREE, Case, Solver
+from .formulas import (
+    FALSE,
+    LATE_ORDER,
+    MAX_SIZE,
+    MIN_SIZE,
+    ORDER,
+    SOME,
+    TRUE,
+    Formula,
+    atoms_in,
+)
+from .keys import key_classes, with_names
+from .limits import FEW_CASES, MAX_CASES, Refusal
+
+
+class Tail(NamedTuple):
+    """Members in any order."""
+
+    members: tuple[tuple[str, Formula, bool], ...]  # name, term, whether it is required
+    classes: tuple[tuple[Formula, Formula], ...]  # of unnamed keys, with their values' terms
+    witnesses: tuple[Formula, ...]  # SOME atoms about unnamed keys
+    low: int
+    high: int | None
+
+    def may_be_empty(self) -> bool:
+        return not (self.low or self.witnesses or any(member[2] for member in self.members))
+
+
+class Plan(NamedTuple):
+    """The walk starts in state 0. A step with no term leaves its key out."""
+
+    steps: list[tuple[int, str, Formula | None, int]]
+    tails: list[tuple[int, Tail]]
+    names: frozenset[str]
+
+
+class Planner:
+    def __init__(self, solver: Solver, *, any_order: bool) -> None:
+        self._solver, self._any_order = solver, any_order
+        self._declared: dict[Formula, frozenset[str]] = {}
+
+    def plans(self, formula: Formula) -> Iterator[Plan]:
+        """One for each branch that has properties, and so an order, of its own."""
+        solver = self._solver
+        case = solver.assume(Case(), formula)
+        if case is None:
+            return
+        if not case.clauses:
+            yield self._plan(case)
+            return
+        known = frozenset(_declared_order(case))
+
+        def declares(part: Formula) -> bool:
+            return bool(part.kinds & ORDER) and not self._declared_in(part) <= known
+
+        for branch in solver.split(case, declares):
+            yield self._plan(branch)
+
+    def _declared_in(self, formula: Formula) -> frozenset[str]:
+        if formula not in self._declared:
+            orders = atoms_in([formula], ORDER)
+            self._declared[formula] = frozenset(name for atom in orders for name in atom.args)
+        return self._declared[formula]
+
+    def _plan(self, case: Case) -> Plan:
+        declared = _declared_order(case)
+        order = [] if self._any_order else declared
+        if not (case.clauses or case.low > 1 or any(atom.kind == SOME for atom in case.atoms)):
+            names = list(dict.fromkeys([*declared, *case.members]))
+            if not order or (case.high is None and not case.low):
+                return self._chain(case, order, names)
+            return self._walk(case, order, names, MAX_CASES) or _too_many()
+        own = {*declared, *case.members} if self._any_order else set(declared)
+        named, names = with_names(self._solver, case, declared)
+        if named is None:
+            return Plan([], [], frozenset())
+        tangled = frozenset().union(*map(self._solver.keys_in, named.clauses))
+        foreign = [name for name in names if name in tangled and name not in own]
+        width = 2 * sum(len(clause.args) for clause in named.clauses)
+        if foreign and (plan := self._walk(named, order, names, FEW_CASES + width)):
+            return plan
+        return self._walk(named, [*order, *foreign], names, MAX_CASES + width) or _too_many()
+
+    def _chain(self, case: Case, order: list[str], names: list[str]) -> Plan:
+        """The walk where no key has a bearing on another."""
+        steps: list[tuple[int, str, Formula | None, int]] = []
+        term_at, members = self._solver.term_at, case.members
+        for index, name in enumerate(order):
+            steps.append((index, name, term_at(case, name), index + 1))
+            if not members.get(name, FREE)[1]:
+                steps.append((index, name, None, index + 1))
+        every_name = frozenset(names)
+        tail = self._tail(case, names[len(order) :], every_name, 0)
+        return Plan(steps, [(len(order), tail)], every_name)
+
+    def _walk(self, base: Case, order: list[str], names: list[str], limit: int) -> Plan | None:
+        """None if more than `limit` cases have to be told apart at the end."""
+        solver = self._solver
+        if base.low <= sum(required for _, required in base.members.values()):
+            base = base.copy()
+            base.low = 0
+        sizes = [
+            a.args[0] + (a.kind == MAX_SIZE) for a in atoms_in(base.clauses, MIN_SIZE | MAX_SIZE)
+        ]
+        counted = max(base.low, 0 if base.high is None else base.high + 1, *sizes)
+        tangled = frozenset().union(*map(solver.keys_in, base.clauses))
+        steps: list[tuple[int, str, Formula | None, int]] = []
+        layer, numbers = [(0, base, 0)], itertools.count(1)  # state, case, keys written so far
+        for name in order:
+            following: dict[Any, tuple[int, Case, int]] = {}
+            for source, case, count in layer:
+                for term, after in self._moves(base, case, name, name in tangled):
+                    written = min(count + (term is not None), counted)
+                    if after.high is not None and written > after.high:
+                        continue
+                    solver.algebra.spend(2 + len(tangled) // 16)
+                    identity = (written, *_remainder(after, tangled))
+                    if identity not in following:
+                        following[identity] = next(numbers), after, written
+                    steps.append((source, name, term, following[identity][0]))
+            layer = list(following.values())
+        rest, every_name = _without(names, order), frozenset(names)
+        tails: list[tuple[int, Tail]] = []
+        for state, case, count in layer:
+            for part in solver.split(case):
+                tails.append((state, self._tail(part, rest, every_name, count)))
+                if len(tails) > limit + len(layer):
+                    return None
+        return Plan(list(dict.fromkeys(steps)), list(dict.fromkeys(tails)), every_name)
+
+    def _moves(
+        self, base: Case, case: Case, name: str, tangled: bool
+    ) -> Iterator[tuple[Formula | None, Case]]:
+        """Each term that the value at `name` may take, or None for no value, and what is left."""
+        solver, member = self._solver, self._solver.algebra.member
+        term, required = solver.term_at(case, name), case.members.get(name, FREE)[1]
+        if not tangled:
+            yield from [] if term is FALSE else [(term, case)]
+            yield from [] if required else [(None, case)]
+            return
+        for present in [True] * (term is not FALSE) + [False] * (not required):
+            assumed = solver.assume(case, member(name, TRUE if present else FALSE, present))
+            for after in solver.split(assumed, lambda part: name in solver.keys_in(part)):
+                term = solver.term_at(after, name)
+                if present and term is not solver.term_at(base, name) and solver.is_empty(term):
+                    continue
+                after = after.copy()  # The key is passed, and nothing that is left depends on it.
+                after.members[name] = base.members.get(name, FREE)
+                yield term if present else None, after
+
+    def _tail(self, case: Case, rest: list[str], names: frozenset[str], written: int) -> Tail:
+        solver = self._solver
+        solver.algebra.spend(1 + len(rest) // 2)
+        members = [
+            (name, solver.term_at(case, name), case.members.get(name, FREE)[1]) for name in rest
+        ]
+        return Tail(
+            tuple([member for member in members if member[2] or member[1] is not FALSE]),
+            tuple(key_classes(solver, case, names)),
+            tuple([atom for atom in case.atoms if atom.kind == SOME]),
+            max(case.low - written, 0),
+            None if case.high is None else case.high - written,
+        )
+
+
+def _declared_order(case: Case) -> list[str]:
+    hints = [hint for kind in (ORDER, LATE_ORDER) for hint in case.hints if hint.kind == kind]
+    return list(dict.fromkeys(itertools.chain.from_iterable(hint.args for hint in hints)))
+
+
+def _remainder(case: Case, tangled: frozenset[str]) -> tuple[Any, ...]:
+    members = tuple([case.members.get(name, FREE) for name in tangled])
+    return members, case.low, case.high, frozenset(case.atoms), frozenset(case.clauses)
+
+
+def _without(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    return list(itertools.filterfalse(set(others).__contains__, names))
+
+
+def _too_many() -> Plan:
+    raise Refusal(
+        f"the conditions on keys that may come in any order make more than the limit of "
+        f"{MAX_CASES:,} cases; list those keys in `properties`, and use property_order='schema'"
+    )

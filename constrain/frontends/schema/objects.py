@@ -1,0 +1,162 @@
+"""Writes the plan of an object as edges.
+
+A state of the plan becomes two: one where a key is due, after the brace or a comma, and one after
+a value. An optional key is skipped by an empty edge between states of the first sort.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ..rules import Graph, Lexeme, Listing, Symbol, distinct, scope, sequence, unordered
+from .cases import Solver
+from .formulas import FALSE, TRUE, Formula
+from .keys import unnamed
+from .limits import MANY_KEYS, MAX_WITNESSES, Refusal
+from .object_plans import Plan, Planner, Tail
+from .punctuation import END, START, Punctuation, Rule
+from .uniqueness import spare_bytes
+
+
+class Objects:
+    def __init__(
+        self, solver: Solver, symbol: Callable[[Formula, bool], Symbol], *, any_order: bool
+    ) -> None:
+        self._solver, self._symbol = solver, symbol
+        self._planner = Planner(solver, any_order=any_order)
+        self._made: dict[tuple[Any, ...], Any] = {}
+
+    def write(self, formula: Formula, rule: Rule) -> None:
+        for plan in self._planner.plans(formula):
+            self._write(plan, rule)
+
+    def _write(self, plan: Plan, rule: Rule) -> None:
+        edges, marks, new_state = rule.edges, rule.marks, rule.new_state
+        opening, closing, closing_at_once = marks.curly
+        may_close = {
+            state for state, tail in plan.tails if tail.may_be_empty() and (tail.high or 0) >= 0
+        }
+        listings = [
+            (state, listing)
+            for state, tail in plan.tails
+            if (listing := self._listing(tail, plan.names, marks))
+        ]
+        may_go_on = {state for state, _ in listings}
+        live = []
+        for step in reversed(plan.steps):
+            source, _, term, target = step
+            if target in may_go_on or (term is not None and target in may_close):
+                may_go_on.add(source)
+                live.append(step)
+            if term is None and target in may_close:
+                may_close.add(source)
+
+        due = {0: new_state()}
+        edges.append((START, opening, due[0]))
+        if 0 in may_close:
+            edges.append((due[0], closing_at_once, END))
+        after_value: dict[int, int] = {}
+        literal, symbol, colon = self._solver.strings.literal, self._symbol, marks.colon
+        for source, name, term, target in reversed(live):
+            if term is None:
+                if target not in due:
+                    due[target] = new_state()
+                edges.append((due[source], None, due[target]))
+                continue
+            if marks.compared:
+                last, state = self._member(name, term, marks), due[source]
+            else:
+                last, after_key, state = symbol(term, False), new_state(), new_state()
+                edges += ((due[source], literal(name), after_key), (after_key, colon, state))
+            if target not in after_value:
+                after_value[target] = after = new_state()
+                if target in may_close:
+                    edges.append((after, closing, END))
+                if target in may_go_on:
+                    if target not in due:
+                        due[target] = new_state()
+                    edges.append((after, marks.comma, due[target]))
+            edges.append((state, last, after_value[target]))
+        if listings:
+            after = new_state()
+            edges += [(due[state], listing, after) for state, listing in listings]
+            edges.append((after, closing, END))
+
+    def _listing(self, tail: Tail, names: frozenset[str], marks: Punctuation) -> Symbol | None:
+        """At least one of a tail's members."""
+        if not (tail.members or tail.classes):
+            return None
+        key = tail, names, marks.compared
+        if key not in self._made:
+            options = list(self._listings(tail, names, marks))
+            found = options[0] if options else None
+            if len(options) > 1:
+                found = Graph([(0, option, 1) for option in options], [1])
+            self._made[key] = scope(found) if found and tail.classes else found
+        return self._made[key]
+
+    def _listings(self, tail: Tail, names: frozenset[str], marks: Punctuation) -> Iterator[Symbol]:
+        solver, all_of = self._solver, self._solver.algebra.all_of
+        if len(tail.witnesses) > MAX_WITNESSES:
+            raise Refusal(
+                f"more than the limit of {MAX_WITNESSES} additionalProperties or patternProperties "
+                "must fail at once; use anyOf for oneOf, or tell the branches apart by a const"
+            )
+        members = [(self._member(*member[:2], marks), member[2]) for member in tail.members]
+        item = self._unnamed_member(tail.classes, names, marks) if tail.classes else None
+        for groups in _partitions(tail.witnesses):
+            high, witnesses = tail.high, []
+            for group in groups:
+                sets = [unnamed(solver, atom.args[0], names) for atom in group]
+                terms = [atom.args[1] for atom in group]
+                classes = [
+                    (all_of([keys, *sets]), all_of([term, *terms])) for keys, term in tail.classes
+                ]
+                witnesses.append((self._unnamed_member(tuple(classes), names, marks), True))
+                if any(keys is not TRUE for keys, _ in classes):  # Such keys could run out.
+                    high = MANY_KEYS if high is None else min(high, MANY_KEYS)
+            low = max(tail.low, 1)
+            if high is None or low <= high:
+                yield Listing(item, low, high, marks.comma, [*members, *witnesses])
+
+    def _member(self, name: str, term: Formula, marks: Punctuation) -> Symbol:
+        identity = name, term, marks.compared
+        if identity not in self._made:
+            key: Any = self._solver.strings.literal(name)
+            key = Lexeme(key, compared=True) if marks.compared else key
+            member = sequence(key, marks.colon, self._symbol(term, marks.compared))
+            self._made[identity] = unordered(member) if marks.compared else member
+        return self._made[identity]
+
+    def _unnamed_member(
+        self, classes: Sequence[tuple[Formula, Formula]], names: frozenset[str], marks: Punctuation
+    ) -> Symbol:
+        identity = classes, names, marks.compared
+        if identity not in self._made:
+            algebra, strings = self._solver.algebra, self._solver.strings
+            others = algebra.negate(algebra.among(names))
+            member = Graph([], [END])
+            for index, (keys, term) in enumerate(classes, 1):
+                if keys is not FALSE:
+                    expr = strings.expression(algebra.all_of([keys, others]), canonical=True)
+                    key = Lexeme(expr, compared=True)
+                    spare = spare_bytes(None if keys is TRUE else expr)
+                    member.edges += (
+                        (START, distinct(key, spare), 2 * index),
+                        (2 * index, marks.colon, 2 * index + 1),
+                        (2 * index + 1, self._symbol(term, marks.compared), END),
+                    )
+            self._made[identity] = unordered(member) if marks.compared else member
+        return self._made[identity]
+
+
+def _partitions(parts: Sequence[Formula]) -> Iterator[list[list[Formula]]]:
+    """One key may be the witness of several atoms."""
+    if not parts:
+        yield []
+        return
+    for groups in _partitions(parts[1:]):
+        yield [[parts[0]], *groups]
+        for index, group in enumerate(groups):
+            yield [*groups[:index], [parts[0], *group], *groups[index + 1 :]]

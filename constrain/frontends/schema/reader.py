@@ -1,0 +1,262 @@
+"""Reads subschemas as terms, and finds the values of a term when they are asked for.
+
+Keywords that look inside a container only name terms. Those that apply other schemas to the same
+value need those schemas' values first, so schemas are read inside first, from an explicit stack.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import drafts
+from .assertions import Assertions, expect, expect_names, shown
+from .formulas import (
+    ALL,
+    ALL_VALUES,
+    ANY,
+    CONSTANT,
+    FALSE,
+    NO_VALUES,
+    NOT,
+    OBJECT,
+    SCHEMA,
+    STRING,
+    TRUE,
+    VALUES,
+    Algebra,
+    Formula,
+    Values,
+)
+from .limits import Refusal
+from .references import Library, Node
+from .strings import Strings
+from .unevaluated import Applied, Unevaluated
+
+_LISTS = ("allOf", "anyOf", "oneOf")
+
+
+class Reader:
+    def __init__(self, library: Library, algebra: Algebra, strings: Strings) -> None:
+        self._library, self._algebra = library, algebra
+        self._assertions = Assertions(algebra, strings, self.subschema)
+        self._unevaluated = Unevaluated(
+            algebra, strings, self._assertions, self.subschema, self.values
+        )
+        self._terms: dict[tuple[int, Any], Formula] = {}
+        self._plain_types: dict[str, Formula] = {}
+        self._values: dict[Formula, Values] = {TRUE: ALL_VALUES, FALSE: NO_VALUES}
+
+    def subschema(self, value: Any, parent: Node, *steps: str | int) -> Formula:
+        """The term of `value`, which lies `steps` below `parent`."""
+        if type(value) is not dict:
+            if type(value) is bool:
+                return TRUE if value else FALSE
+            raise Refusal(f"expected a schema (an object or boolean), not {shown(value)}", *steps)
+        name = value.get("type")
+        if (
+            type(name) is str
+            and name in self._plain_types
+            and len(parent.resource.draft.keywords.intersection(value)) == 1
+            and "$schema" not in value
+        ):
+            return self._plain_types[name]
+        return self.term(self._library.child(value, parent))
+
+    def term(self, node: Node) -> Formula:
+        """The term of a schema, which is its target's if it is only a reference."""
+        passed: dict[tuple[int, Any], None] = {}
+        while True:
+            if type(node.value) is bool:
+                found = TRUE if node.value else FALSE
+                break
+            identity = id(node.value), node.scope
+            if identity in self._terms:
+                found = self._terms[identity]
+                break
+            if identity in passed:
+                raise self._endless(node)
+            passed[identity] = None
+            keywords = node.keywords()
+            if len(keywords) != 1 or not keywords <= drafts.REFERENCES:
+                found = self._leaf(node, keywords)
+                break
+            node = self._library.resolve(node, *keywords)
+        for identity in passed:
+            self._terms[identity] = found
+        return found
+
+    def _leaf(self, node: Node, keywords: set[str]) -> Formula:
+        if not keywords:
+            return TRUE
+        self._algebra.spend(1)
+        if not keywords <= drafts.SCALAR_KEYWORDS:
+            return Formula(SCHEMA, (node,))
+        # With no subschemas it is read at once, so that equal schemas give one term.
+        values = self._read(node, keywords, [])
+        term = self._algebra.atom(VALUES, *values)
+        self._values[term] = values
+        if len(keywords) == 1 and "type" in keywords and type(node.value["type"]) is str:
+            self._plain_types[node.value["type"]] = term
+        return term
+
+    def values(self, term: Formula) -> Values:
+        found = self._values.get(term)
+        if found is None:
+            algebra, kind = self._algebra, term.kind
+            if kind == SCHEMA:
+                self._read_all(term)
+                return self._values[term]
+            if kind == NOT:
+                found = tuple(map(algebra.negate, self.values(term.args[0])))
+            elif kind & (ALL | ANY):
+                join = algebra.all_of if kind == ALL else algebra.any_of
+                found = _by_type(join, list(map(self.values, term.args)))
+            elif kind == CONSTANT:
+                found = self._assertions.listed([term.args[0].value])
+            else:
+                found = term.args
+            algebra.spend(3)
+            self._values[term] = found
+        return found
+
+    def _read_all(self, root: Formula) -> None:
+        pending = [root]
+        started: dict[Formula, list[Applied]] = {}
+        while pending:
+            term = pending[-1]
+            if term in self._values:
+                pending.pop()
+                continue
+            node = term.args[0]
+            keywords = node.keywords()
+            if term not in started:
+                started[term] = self.applied(node, keywords)
+                unread = [
+                    part.term
+                    for part in started[term]
+                    if part.term.kind == SCHEMA and part.term not in self._values
+                ]
+                if not started.keys().isdisjoint(unread):
+                    raise self._endless(node)
+                if unread:
+                    pending += unread
+                    continue
+            self._unevaluated.note(node, started[term])
+            self._values[pending.pop()] = self._read(node, keywords, started[term])
+
+    def applied(self, node: Node, keywords: set[str]) -> list[Applied]:
+        """The schemas that apply to the same value as `node`, or to its keys, in their order."""
+        if keywords.isdisjoint(drafts.LOGIC):
+            return []
+        schema, found = node.value, []
+        try:
+            for keyword in schema:
+                if keyword not in keywords:
+                    continue
+                parts: Any = ()
+                if keyword in drafts.REFERENCES:
+                    target = self._library.resolve(node, keyword)
+                    found.append(Applied(keyword, None, self.term(target)))
+                elif keyword in _LISTS:
+                    parts = list(enumerate(expect(schema, keyword, list)))
+                    if not parts:
+                        raise Refusal("expected at least one schema; add one, or drop it", keyword)
+                elif keyword in ("dependencies", "dependentSchemas"):
+                    parts = [
+                        (name, part)
+                        for name, part in expect(schema, keyword, dict).items()
+                        if keyword == "dependentSchemas" or type(part) is not list
+                    ]
+                elif keyword in ("not", "if", "propertyNames") or (
+                    keyword in ("then", "else") and "if" in keywords
+                ):
+                    term = self.subschema(schema[keyword], node, keyword)
+                    found.append(Applied(keyword, None, term))
+                for step, part in parts:
+                    found.append(Applied(keyword, step, self.subschema(part, node, keyword, step)))
+        except Refusal as error:
+            raise self._library.refusal(node, str(error), *error.steps) from None
+        return found
+
+    def _read(self, node: Node, keywords: set[str], applied: list[Applied]) -> Values:
+        try:
+            own = self._assertions.read(node, keywords)
+            if keywords.isdisjoint(drafts.LOGIC):
+                return own
+            return self._with_logic(node, keywords, own, applied)
+        except Refusal as error:
+            raise self._library.refusal(node, str(error), *error.steps) from None
+
+    def _with_logic(
+        self, node: Node, keywords: set[str], own: Values, applied: list[Applied]
+    ) -> Values:
+        algebra, schema = self._algebra, node.value
+        by_keyword: dict[str, list[Values]] = {}
+        for keyword, _, term in applied:
+            by_keyword.setdefault(keyword, []).append(self.values(term))
+        # The order of these parts is the order of keys.
+        parts = [] if "properties" in keywords else [own]
+        for keyword in schema:
+            if keyword == "properties" and keyword in keywords:
+                parts.append(own)
+            elif keyword == "allOf" or keyword in drafts.REFERENCES:
+                parts += by_keyword.get(keyword, ())
+        for keyword, join in (("anyOf", algebra.any_of), ("oneOf", algebra.one_of)):
+            if keyword in by_keyword:
+                parts.append(_by_type(join, by_keyword[keyword]))
+        if "not" in by_keyword:
+            parts.append(tuple(map(algebra.negate, by_keyword["not"][0])))
+        if "then" in by_keyword or "else" in by_keyword:
+            three = [by_keyword.get(word, [ALL_VALUES])[0] for word in ("if", "then", "else")]
+            parts.append(_by_type(self._conditional, three))
+        about_keys = self._dependencies(schema, keywords, applied)
+        for names in by_keyword.get("propertyNames", ()):
+            about_keys.append(algebra.every(algebra.negate(names[STRING]), FALSE))
+        if about_keys:
+            parts.append((*ALL_VALUES[:OBJECT], algebra.all_of(about_keys)))
+        if not keywords.isdisjoint(drafts.UNEVALUATED):
+            parts.append(self._unevaluated.read(node, keywords))
+        return _by_type(algebra.all_of, [part for part in parts if part != ALL_VALUES] or [own])
+
+    def _conditional(self, parts: Sequence[Formula]) -> Formula:
+        algebra = self._algebra
+        condition, then, otherwise = map(algebra.without_order, parts)
+        unmet = algebra.negate(condition)
+        if then is TRUE:
+            return algebra.any_of([condition, otherwise])
+        return algebra.any_of(
+            [algebra.all_of([condition, then]), algebra.all_of([unmet, otherwise])]
+        )
+
+    def _dependencies(
+        self, schema: dict[str, Any], keywords: set[str], applied: list[Applied]
+    ) -> list[Formula]:
+        algebra = self._algebra
+        needs = [
+            (str(step), algebra.without_order(self.values(term)[OBJECT]))
+            for keyword, step, term in applied
+            if keyword in drafts.DEPENDENCIES
+        ]
+        for keyword in ("dependencies", "dependentRequired"):
+            for name, others in (
+                expect(schema, keyword, dict).items() if keyword in keywords else ()
+            ):
+                if type(others) is list or keyword == "dependentRequired":
+                    present = [
+                        algebra.member(other, TRUE, True)
+                        for other in expect_names(others, keyword, name)
+                    ]
+                    needs.append((name, algebra.all_of(present)))
+        return [algebra.any_of([algebra.member(name, FALSE, False), need]) for name, need in needs]
+
+    def _endless(self, node: Node) -> Exception:
+        return self._library.refusal(
+            node,
+            "this schema applies itself to the same value without end; "
+            "put the reference that leads back here inside `properties` or `items`",
+        )
+
+
+def _by_type(join: Callable[[Sequence[Formula]], Formula], parts: list[Values]) -> Values:
+    return parts[0] if len(parts) == 1 else tuple(map(join, zip(*parts, strict=True)))

@@ -1,0 +1,89 @@
+"""What a user is told about a schema: which parts constrain nothing, and which allow nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from . import drafts
+from .assertions import tuple_keywords
+from .documents import pointer_step
+from .formulas import FALSE, SCHEMA, Formula
+from .limits import Refusal
+from .lowering import Lowering, Source
+from .references import Node
+from .strings import Strings
+
+_CONTENT = ("contentEncoding", "contentMediaType", "contentSchema")
+_PARTNERS = {"then": "if", "else": "if", "minContains": "contains", "maxContains": "contains"}
+_MAX_PROBES = 2_000
+
+
+def annotations(source: Source) -> list[tuple[str, str]]:
+    library, strings = source.library(), Strings(typed=source.typed)
+    return [
+        (library.pointer(node) + pointer_step(keyword), why)
+        for node in library.walk(library.root)
+        for keyword in node.value
+        if keyword not in drafts.DESCRIPTIVE and (why := _why_ignored(node, keyword, strings))
+    ]
+
+
+def _why_ignored(node: Node, keyword: str, strings: Strings) -> str | None:
+    schema, draft = node.value, node.resource.draft
+    if keyword in _CONTENT:
+        return "what a string encodes is not checked"
+    if keyword not in drafts.DEFAULT.keywords:
+        return "unknown keyword"
+    if keyword not in draft.keywords:
+        return f"{draft.name} has no such keyword"
+    if keyword not in node.keywords():
+        return f"{draft.name} ignores what stands beside $ref"
+    if keyword == "format" and not strings.knows_format(schema[keyword]):
+        return f"unknown format {schema[keyword]!r}"
+    if keyword in _PARTNERS and _PARTNERS[keyword] not in schema:
+        return f"it has no effect without {_PARTNERS[keyword]}"
+    if keyword == "additionalItems" and type(schema.get("items")) is not list:
+        return "it has no effect unless items is an array"
+    if keyword == "nullable" and "type" not in schema:
+        return "it has no effect without type"
+    return None
+
+
+def why_no_text(source: Source) -> str:
+    """Follow the parts that a value can't do without, to the innermost that has no text."""
+    from ..queries import has_text
+
+    lowering = Lowering(source)
+    node, probes = lowering.library.root, iter(range(_MAX_PROBES))
+    reason = "no value satisfies this schema; loosen it, or remove the keywords that conflict"
+    path = set()
+    while type(node.value) is dict and id(node.value) not in path:
+        path.add(id(node.value))
+        parts = (part for part, _ in zip(_needed(lowering, node), probes, strict=False))
+        steps, term = next((p for p in parts if not has_text(lowering.symbol(p[1]))), ((), FALSE))
+        if term.kind != SCHEMA:
+            return str(lowering.library.refusal(node, reason, *steps))
+        node = term.args[0]
+    if path:
+        reason = "every value must hold another like it, without end; make that part optional"
+    return str(lowering.library.refusal(node, reason))
+
+
+def _needed(lowering: Lowering, node: Node) -> Iterator[tuple[tuple[Any, ...], Formula]]:
+    schema, keywords, reader = node.value, node.keywords(), lowering.reader
+    for keyword, step, term in reader.applied(node, keywords):
+        if keyword == "allOf" or keyword in drafts.REFERENCES:
+            yield (keyword,) if step is None else (keyword, step), term
+    places: list[tuple[Any, ...]] = []
+    if {"properties", "required"} <= keywords and type(schema["required"]) is list:
+        places += [("properties", n) for n in schema["properties"] if n in schema["required"]]
+    try:
+        if "minItems" in keywords and schema["minItems"] > 0:
+            first, rest = tuple_keywords(node)
+            places += [(first, 0)] if first else [(rest,)] if rest else []
+        for steps in places:
+            value = schema[steps[0]] if len(steps) == 1 else schema[steps[0]][steps[1]]
+            yield steps, reader.subschema(value, node, *steps)
+    except Refusal:  # The part is malformed, but was never needed: the type rules it out.
+        return

@@ -1,0 +1,228 @@
+"""Formulas about strings, as expressions.
+
+A string whose value matters has one spelling, that of `json.dumps(ensure_ascii=False)`, so that
+intersection and complement on the bytes are the same as on the values.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from json.encoder import encode_basestring
+from typing import Any
+
+from .. import formats
+from ..characters import ALL_CHARACTERS, CharSet, intersect, negate, utf8
+from ..expressions import (
+    NOTHING,
+    Expr,
+    byte_set,
+    complement,
+    concat,
+    intersection,
+    literal,
+    repeat,
+    shared,
+    union,
+)
+from ..regex import ecma_pattern
+from .formulas import (
+    AMONG,
+    ANY,
+    FALSE,
+    FORMAT,
+    MAX_SIZE,
+    MIN_SIZE,
+    NOT,
+    PATTERN,
+    Formula,
+    candidates,
+    conjuncts,
+    holds,
+    size_range,
+)
+from .limits import Refusal
+
+_ESCAPED: CharSet = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
+_UNESCAPED = intersect(ALL_CHARACTERS, negate(_ESCAPED))
+_QUOTE = literal(b'"')
+
+
+def quoted(text: str) -> bytes:
+    try:
+        return encode_basestring(text).encode()
+    except UnicodeEncodeError:
+        raise Refusal(f"{text[:40]!r} holds half of a surrogate pair; remove it") from None
+
+
+@functools.lru_cache(maxsize=4096)
+def _spell(characters: CharSet) -> Expr:
+    """One of `characters`, as `json.dumps` writes it."""
+    if len(characters) == 1 and characters[0][0] == characters[0][1]:
+        return literal(quoted(chr(characters[0][0]))[1:-1])
+    last_bytes: dict[bytes, list[int]] = {}
+    for low, high in intersect(characters, _ESCAPED):
+        for code in range(low, high + 1):
+            escape = quoted(chr(code))[1:-1]
+            last_bytes.setdefault(escape[:-1], []).append(escape[-1])
+    escapes = [concat(literal(start), byte_set(ends)) for start, ends in last_bytes.items()]
+    plain = utf8(intersect(characters, _UNESCAPED))
+    return shared(union(plain, *escapes)) if escapes else plain
+
+
+def _free_character() -> Expr:
+    def hexes(*sets: bytes) -> Expr:
+        """`\\u` and four hex digits, the first of them out of `sets`."""
+        filled = [*sets, *[b"0123456789abcdef"] * (4 - len(sets))]
+        return concat(literal(b"\\u"), *(byte_set(digits + digits.upper()) for digits in filled))
+
+    return shared(
+        union(
+            utf8(_UNESCAPED),
+            concat(literal(b"\\"), byte_set(b'"\\/bfnrt')),
+            hexes(b"0123456789abcef"),
+            hexes(b"d", b"01234567"),
+            concat(hexes(b"d", b"89ab"), hexes(b"d", b"cdef")),
+        )
+    )
+
+
+_FREE_CHARACTER = _free_character()
+_CHARACTER = _spell(ALL_CHARACTERS)
+
+
+def pattern_body(pattern: str) -> Expr:
+    return ecma_pattern(pattern, _spell)
+
+
+@functools.lru_cache(maxsize=256)
+def _of_length(character: Expr, low: int, high: int | None) -> Expr:
+    return shared(concat(_QUOTE, repeat(character, low, high), _QUOTE))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_body(body: Expr, text: str) -> bool:
+    from ..queries import accepts
+
+    return accepts(body, quoted(text)[1:-1])
+
+
+class Strings:
+    """Some formats are known only from inside and from outside, with a gap between.
+
+    A string in that gap is neither in the format nor in its negation, except where `doubt` is
+    set: then it is in both.
+    """
+
+    def __init__(self, *, typed: bool) -> None:
+        self._typed = typed
+        self._literals: dict[str, Expr] = {}
+        self._bodies: dict[tuple[Formula, bool, Expr], Expr] = {}
+        self._empty: dict[Formula, bool] = {FALSE: True}
+
+    def knows_format(self, name: Any) -> bool:
+        if type(name) is not str:
+            return False
+        return name in formats.FORMATS or (self._typed and self._format(name, False) is not None)
+
+    def _format(self, name: str, outer: bool) -> Any:
+        return formats.format_expression(name, _spell, typed=self._typed and not outer, outer=outer)
+
+    def _leaf(self, atom: Formula, outer: bool) -> Expr:
+        if atom.kind == PATTERN:
+            return pattern_body(atom.args[0])
+        return self._format(atom.args[0], outer) or repeat(_CHARACTER)
+
+    def has(self, formula: Formula, text: str, *, doubt: bool = False) -> bool:
+        def test(atom: Formula) -> bool:
+            negated = atom.kind == NOT
+            if negated:
+                atom = atom.args[0]
+            if atom.kind == AMONG:
+                return (text in atom.args[0]) != negated
+            if atom.kind == MIN_SIZE:
+                return len(text) >= atom.args[0]
+            if atom.kind == MAX_SIZE:
+                return len(text) <= atom.args[0]
+            return _is_body(self._leaf(atom, negated != doubt), text) != negated
+
+        return holds(formula, test)
+
+    def is_empty(self, formula: Formula) -> bool:
+        """True only if no string fits."""
+        found = self._empty.get(formula)
+        if found is None:
+            listed = candidates(formula)
+            if listed is not None:
+                found = not any(self.has(formula, text, doubt=True) for text in listed)
+            elif not formula.kinds & (ANY | MAX_SIZE | PATTERN | FORMAT):
+                found = False
+            else:
+                from ..queries import has_text
+
+                body = self._body(formula, True)
+                found = body is NOTHING or not has_text(body)
+            self._empty[formula] = found
+        return found
+
+    def literal(self, text: str) -> Expr:
+        found = self._literals.get(text)
+        if found is None:
+            found = self._literals[text] = literal(quoted(text))
+        return found
+
+    def expression(self, formula: Formula, *, canonical: bool) -> Expr:
+        """With the quotes. Unless `canonical`, a string whose value is free takes every escape."""
+        if formula.kind == AMONG:
+            return union(*map(self.literal, sorted(formula.args[0])))
+        if formula.kind == ANY:
+            return union(*(self.expression(part, canonical=canonical) for part in formula.args))
+        if (listed := candidates(formula)) is not None:
+            return union(*(self.literal(t) for t in sorted(listed) if self.has(formula, t)))
+        atoms = conjuncts(formula)
+        names = [atom.args[0].args[0] for atom in atoms if _is_exclusion(atom)]
+        rest = [atom for atom in atoms if not _is_exclusion(atom)]
+        matters = formula.kinds & (AMONG | PATTERN | FORMAT)
+        character = _CHARACTER if canonical or matters else _FREE_CHARACTER
+        if all(atom.kind & (MIN_SIZE | MAX_SIZE) for atom in rest):
+            low, high = size_range(rest)
+            found = _of_length(character, low, high) if high is None or low <= high else NOTHING
+        else:
+            found = concat(_QUOTE, self._all(rest, False, character), _QUOTE)
+        if not names:
+            return found
+        excluded = union(*map(self.literal, sorted(frozenset().union(*names))))
+        return intersection(found, complement(excluded))
+
+    def _body(self, formula: Formula, doubt: bool, character: Expr = _CHARACTER) -> Expr:
+        found = self._bodies.get((formula, doubt, character))
+        if found is None:
+            if formula.kind == AMONG:
+                found = union(*(literal(quoted(text)[1:-1]) for text in sorted(formula.args[0])))
+            elif formula.kind == ANY:
+                found = union(*(self._body(part, doubt, character) for part in formula.args))
+            elif formula.kind & (PATTERN | FORMAT):
+                found = self._leaf(formula, doubt)
+            else:
+                found = self._all(conjuncts(formula), doubt, character)
+            self._bodies[formula, doubt, character] = found
+        return found
+
+    def _all(self, atoms: Sequence[Formula], doubt: bool, character: Expr) -> Expr:
+        low, high = size_range(atoms)
+        if high is not None and low > high:
+            return NOTHING
+        parts = [
+            self._body(atom, doubt, character)
+            for atom in atoms
+            if not atom.kind & (NOT | MIN_SIZE | MAX_SIZE)
+        ]
+        if low or high is not None or not parts:
+            parts.append(repeat(character, low, high))
+        if excluded := [self._body(atom.args[0], not doubt) for atom in atoms if atom.kind == NOT]:
+            parts.append(complement(union(*excluded)))
+        return parts[0] if len(parts) == 1 else intersection(*parts)
+
+
+def _is_exclusion(atom: Formula) -> bool:
+    return atom.kind == NOT and atom.args[0].kind == AMONG

@@ -1,0 +1,177 @@
+"""How many different values a term has: what `uniqueItems` needs, to promise no dead end."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from ..expressions import Expr, literal, union
+from .cases import FREE, Case, Solver
+from .formulas import (
+    ARRAY,
+    AT_LEAST,
+    AT_MOST,
+    EQUALS,
+    FALSE,
+    NO_VALUES,
+    NOT,
+    NUMBER,
+    OBJECT,
+    SOME,
+    STRING,
+    TRUE,
+    UNIQUE,
+    VALUES,
+    Formula,
+    candidates,
+)
+from .keys import key_classes
+from .limits import MAX_UNIQUE_DEMAND, Refusal
+
+WORDS = tuple(map(literal, (b"null", b"false", b"true")))  # as the first slots of `Values`
+
+_DEPTH = 16
+_CASES = 16
+_SAMPLE = 32
+_USUAL_SPARE = 8
+
+
+def some_texts(expr: Expr, limit: int) -> list[bytes]:
+    from .. import queries
+
+    return queries.some_texts(expr, limit)
+
+
+def spare_bytes(expr: Expr | None) -> int:
+    """How much longer than the shortest text an unseen one may have to be. None: any string."""
+    lengths = [len(text) for text in some_texts(expr, _SAMPLE)] if expr else []
+    if expr and len(lengths) < _SAMPLE:
+        return max(lengths, default=0) - min(lengths, default=0)
+    return _USUAL_SPARE + max(lengths, default=0) - min(lengths, default=0)
+
+
+class Census:
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+        self._counts: dict[tuple[Formula, int], int] = {}
+        self._depth = 0
+
+    def _scalars(self, term: Formula) -> Expr:
+        """One text for each scalar value."""
+        solver, values = self._solver, self._solver.values(term)
+        parts = [word for word, value in zip(WORDS, values, strict=False) if value is TRUE]
+        parts += [expr for expr, _ in solver.numbers.canonical(values[NUMBER])]
+        return union(*parts, solver.strings.expression(values[STRING], canonical=True))
+
+    def spare(self, term: Formula) -> int:
+        return spare_bytes(self._scalars(term))
+
+    def all_values(self, term: Formula, limit: int) -> list[Formula] | None:
+        """A term for each value that `term` may have, unless there are `limit` or more scalars."""
+        algebra, values = self._solver.algebra, self._solver.values(term)
+        texts = some_texts(self._scalars(term), limit)
+        arrays, objects = candidates(values[ARRAY]), candidates(values[OBJECT])
+        if len(texts) == limit or arrays is None or objects is None:
+            return None
+        found = list({_identity(c): c for c in sorted(arrays | objects, key=_identity)}.values())
+        for text in sorted(texts):
+            value, one = json.loads(text, parse_float=Fraction), list(NO_VALUES)
+            if value is None or type(value) is bool:
+                one[(None, False, True).index(value)] = TRUE
+            else:
+                one[STRING if type(value) is str else NUMBER] = algebra.among([value])
+            found.append(algebra.atom(VALUES, *one))
+        return found
+
+    def count(self, term: Formula, limit: int) -> int:
+        """A number of values that `term` surely has. The search stops at `limit`."""
+        if term is TRUE:
+            return limit
+        if limit > MAX_UNIQUE_DEMAND:
+            raise Refusal(
+                f"with uniqueItems, minItems is limited to {MAX_UNIQUE_DEMAND:,}; lower it"
+            )
+        if (term, limit) not in self._counts:
+            if self._depth == _DEPTH:
+                return 0
+            self._counts[term, limit] = 0
+            self._depth += 1
+            total = len(some_texts(self._scalars(term), limit))
+            self._solver.algebra.spend(50 + total // 4)
+            for slot in (OBJECT, ARRAY):
+                if total < limit:
+                    total += self._containers(self._solver.values(term)[slot], slot, limit)
+            self._depth -= 1
+            self._counts[term, limit] = min(total, limit)
+        return self._counts[term, limit]
+
+    def _containers(self, formula: Formula, slot: int, limit: int) -> int:
+        """Cases may overlap, so only those that are constants add up."""
+        solver, best, constants = self._solver, 0, set()
+        count = self._objects if slot == OBJECT else self._arrays
+        for case in itertools.islice(solver.split(solver.assume(Case(), formula)), limit + _CASES):
+            if found := count(case, limit):
+                constants.update(_identity(h.args[0]) for h in case.hints if h.kind == EQUALS)
+            best = max(best, found, len(constants))
+            if best >= limit:
+                break
+        return best
+
+    def _objects(self, case: Case, limit: int) -> int:
+        solver = self._solver
+        required = [name for name, (_, needed) in case.members.items() if needed]
+        room = None if case.high is None else case.high - len(required)
+        missing = case.low - len(required)
+        if any(atom.kind == SOME for atom in case.atoms) or missing > 1 or (room or 0) < 0:
+            return 0
+        ways = 1
+        for name in required:
+            enough = 1 if ways >= limit else limit
+            ways = min(ways * self.count(solver.term_at(case, name), enough), limit)
+        if room == 0 or not ways or (ways >= limit and missing < 1):
+            return ways * (missing < 1)
+        extras = 1  # ways to add optional members, none of them included
+        for count in self._optional_counts(case, limit):
+            extras = extras * (1 + count) if room is None else extras + count
+            if extras > limit:
+                break
+        return ways * (extras - (missing == 1))
+
+    def _optional_counts(self, case: Case, limit: int) -> Any:
+        solver, names = self._solver, frozenset(case.members)
+        for name in case.members:
+            if not case.members.get(name, FREE)[1]:
+                yield self.count(solver.term_at(case, name), limit)
+        others = solver.algebra.negate(solver.algebra.among(names))
+        for keys, term in key_classes(solver, case, names):
+            formula = solver.algebra.all_of([keys, others])
+            expr = solver.strings.expression(formula, canonical=True)
+            yield len(some_texts(expr, limit)) * self.count(term, limit)
+
+    def _arrays(self, case: Case, limit: int) -> int:
+        if any(a.kind & (NOT | AT_LEAST) or (a.kind == AT_MOST and a.args[2]) for a in case.atoms):
+            return 0
+        unique = any(atom.kind == UNIQUE for atom in case.atoms)
+        total, ways = 0, 1  # `ways` counts the arrays of one length
+        for length in range(case.low + limit):
+            self._solver.algebra.spend(1)
+            total += ways * (length >= case.low)
+            term = self._solver.term_at(case, length)
+            if total >= limit or not ways or term is FALSE:
+                break
+            taken = length * unique
+            ways = min(ways * max(self.count(term, limit + taken) - taken, 0), limit)
+        return total
+
+
+def _identity(constant: Formula) -> str:
+    """The same for equal objects or arrays."""
+
+    def exact(number: Decimal) -> Any:
+        value = Fraction(number)
+        return value.numerator if value.denominator == 1 else f"\0{value}"
+
+    return json.dumps(constant.args[0].value, sort_keys=True, default=exact)
