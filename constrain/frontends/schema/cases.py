@@ -43,6 +43,7 @@ from .strings import Strings
 
 _PROOF_DEPTH = 8  # how far into containers a proof of emptiness looks
 _PROOF_CASES = 16
+_PROOF_WORK = 20_000
 _ABOUT_ALL_MEMBERS = EVERY | SOME | AT_LEAST | AT_MOST | MIN_SIZE | MAX_SIZE | UNIQUE
 FREE = (TRUE, False)
 
@@ -76,7 +77,7 @@ class Solver:
         self._unions: dict[Formula, Formula] = {}
         self._empty: dict[Formula, bool] = {TRUE: False, FALSE: True}
         self._keys: dict[Formula, frozenset[Any]] = {}
-        self._depth = 0
+        self._depth = self._give_up_at = 0
 
     def values(self, term: Formula) -> Values:
         """With every ONE written as a union."""
@@ -297,13 +298,15 @@ class Solver:
         return self.is_empty(self.algebra.all_of((left, right)))
 
     def within(self, inner: Formula, outer: Formula) -> bool:
-        return inner is outer or self.disjoint(inner, self.algebra.negate(outer))
+        return outer in conjuncts(inner) or self.disjoint(inner, self.algebra.negate(outer))
 
     def is_empty(self, term: Formula) -> bool:
         """True only if no value fits."""
         found = self._empty.get(term)
         if found is None:
-            if self._depth == _PROOF_DEPTH:
+            if not self._depth:
+                self._give_up_at = self.algebra.spent + _PROOF_WORK
+            elif self._depth == _PROOF_DEPTH or self.algebra.spent > self._give_up_at:
                 return False
             self._empty[term] = False
             self._depth += 1

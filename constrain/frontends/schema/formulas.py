@@ -78,11 +78,12 @@ class Algebra:
 
     def __init__(self, work: int) -> None:
         self._table: dict[tuple[int, tuple[Any, ...]], Formula] = {}
-        self._limit = self._left = work
+        self._limit = work
+        self.spent = 0
 
     def spend(self, steps: int) -> None:
-        self._left -= steps
-        if self._left < 0:
+        self.spent += steps
+        if self.spent > self._limit:
             raise Refusal(
                 f"its keywords combine in too many ways, past the limit of {self._limit:,} steps "
                 "for a schema of this size; use anyOf for oneOf, give the branches a required "

@@ -6,6 +6,7 @@ value need those schemas' values first, so schemas are read inside first, from a
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,6 +45,7 @@ class Reader:
             algebra, strings, self._assertions, self.subschema, self.values
         )
         self._terms: dict[tuple[int, Any], Formula] = {}
+        self._alike: dict[tuple[Any, ...], Formula] = {}
         self._plain_types: dict[str, Formula] = {}
         self._values: dict[Formula, Values] = {TRUE: ALL_VALUES, FALSE: NO_VALUES}
 
@@ -87,12 +89,15 @@ class Reader:
         return found
 
     def _leaf(self, node: Node, keywords: set[str]) -> Formula:
+        """Schemas that read alike give one term, which spares both work and proofs."""
         if not keywords:
             return TRUE
         self._algebra.spend(1)
         if not keywords <= drafts.SCALAR_KEYWORDS:
-            return Formula(SCHEMA, (node,))
-        # With no subschemas it is read at once, so that equal schemas give one term.
+            content = _content([part for part in node.value.items() if part[0] in keywords])
+            self._algebra.spend(len(content) // 1024)
+            likeness = content, node.resource, node.scope
+            return self._alike.setdefault(likeness, Formula(SCHEMA, (node,)))
         values = self._read(node, keywords, [])
         term = self._algebra.atom(VALUES, *values)
         self._values[term] = values
@@ -256,6 +261,14 @@ class Reader:
             "this schema applies itself to the same value without end; "
             "put the reference that leads back here inside `properties` or `items`",
         )
+
+
+def _content(value: Any) -> bytes | str:
+    """A key that, unlike `==`, tells 1 from true and one order of keys from another."""
+    try:
+        return marshal.dumps(value, 2)  # Later versions also record which objects are shared.
+    except ValueError:  # It holds a Decimal.
+        return repr(value)
 
 
 def _by_type(join: Callable[[Sequence[Formula]], Formula], parts: list[Values]) -> Values:
