@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
-from ...constraint import Constraint
 from ..ebnf import tree
-from ..ebnf.tree import CALL, CHOICE, EMPTY, NOTHING, SEQUENCE, Node, Rules
-from ..ebnf.walks import calls_in, derivable, fold, postorder, spread, substituted
+from ..ebnf.states import Matrix, composed, pruned, reached_rules
+from ..ebnf.tree import CALL, EMPTY, NOTHING, SEQUENCE, Node, Rules
+from ..ebnf.walks import derivable, fold, postorder, spread, substituted
 from .definitions import Definitions
 from .layout import MAX_COLUMN, Layout, newline_ending_at
 from .lowering import Terminals, terminals_in, written_rules
@@ -32,9 +32,6 @@ class _Line(enum.Enum):
 
 MIDDLE, OWED, DEDENTED, ENDED = _Line
 
-# By the states before and after, the texts of a node.
-_Matrix: TypeAlias = dict[tuple[_Line, _Line], Node]
-
 
 class _Name(NamedTuple):
     """A rule that is made here. One with states is written again for each `column`."""
@@ -46,17 +43,14 @@ class _Name(NamedTuple):
 
 
 _NEWLINE = tree.call(_Name("newline", states=(OWED, MIDDLE)))
-_IDENTITY: _Matrix = {(state, state): EMPTY for state in _Line}
 
 
-def indented_rules(
-    definitions: Definitions, start: str, embedded: Mapping[str, Constraint], layout: Layout
-) -> tuple[Rules, Node]:
-    """The rules, terminals included, and the whole text."""
+def indented_rules(outside: Terminals, start: str, layout: Layout) -> tuple[Node, Rules]:
+    """The text up to its last token, and the rules and terminals that it calls."""
+    definitions = outside.definitions
     groups = _Groups(definitions, layout)
     written = written_rules(definitions, start, groups.join) | groups.rules
-    outside = Terminals(definitions, embedded, definitions.ignored)
-    inside = Terminals(definitions, embedded, [*definitions.ignored, layout.newline])
+    inside = outside.also_ignoring(layout.newline)
     lines = _Lines(written, start, layout)
     newline = newline_ending_at(outside, layout)
 
@@ -81,14 +75,8 @@ def indented_rules(
         further = tree.call(name._replace(column=deeper))
         return NOTHING if deeper > MAX_COLUMN else tree.choice(_at(general, deeper), further)
 
-    root = tree.sequence(_at(lines.root, 0), outside.at_end())
-    rules: Rules = {}
-    queue = calls_in(root)
-    for name in queue:
-        if name not in rules:
-            rules[name] = body(name)
-            queue += calls_in(rules[name])
-    return rules, root
+    root = _at(lines.root, 0)
+    return root, reached_rules(root, body)
 
 
 def _is_block(name: Hashable) -> bool:
@@ -150,7 +138,7 @@ class _Lines:
             for name, body in written.items()
             if not isinstance(name, _Name) or _is_block(name)
         }
-        self.done: dict[Node, _Matrix] = {}
+        self.done: dict[Node, Matrix] = {}
         top = tree.call(start)
         tokens = dict.fromkeys(terminals_in(self.written), NOTHING)
         blocks = dict.fromkeys(filter(_is_block, written), NOTHING)
@@ -165,19 +153,7 @@ class _Lines:
             *(whole.get((MIDDLE, end), NOTHING) for end in (MIDDLE, ENDED)),
             tree.sequence(owing, _NEWLINE),
         )
-        rules: Rules = {}
-        queue = calls_in(root)
-        for name in queue:
-            if name not in rules:
-                rules[name] = self.body(name)
-                queue += calls_in(rules[name])
-        alive = derivable([root], rules, lambda leaf: True)
-
-        def pruned(body: Node) -> Node:
-            return substituted(body, lambda name: None if tree.call(name) in alive else NOTHING)
-
-        self.root = pruned(root)
-        self.rules = {name: pruned(body) for name, body in rules.items()}
+        self.root, self.rules = pruned(root, reached_rules(root, self.body))
 
     def parts(self, node: Node) -> Sequence[Node]:
         if node.kind is CALL and node.data in self.written and not _is_block(node.data):
@@ -209,14 +185,14 @@ class _Lines:
         last = tree.choice(ends[MIDDLE], ends[ENDED], tree.sequence(owing, _NEWLINE))
         return tree.sequence(_NEWLINE, last)
 
-    def matrix(self, node: Node) -> _Matrix:
+    def matrix(self, node: Node) -> Matrix:
         return fold(node, self.inputs, self.combine, self.done)
 
     def inputs(self, node: Node) -> Sequence[Node]:
         return node.parts if node in self.holds_lines or node in self.nullable else ()
 
-    def combine(self, node: Node, parts: list[_Matrix]) -> _Matrix:
-        matrix = self.composed(node, parts)
+    def combine(self, node: Node, parts: list[Matrix]) -> Matrix:
+        matrix = self.unshifted(node, parts)
         if node not in self.holds_lines:
             matrix[MIDDLE, MIDDLE] = node
         if node in self.nullable or node in self.opens_with_block:
@@ -228,7 +204,7 @@ class _Lines:
             for end, texts in row.items()
         }
 
-    def composed(self, node: Node, parts: list[_Matrix]) -> _Matrix:
+    def unshifted(self, node: Node, parts: list[Matrix]) -> Matrix:
         if node not in self.holds_lines and node not in self.nullable:
             return {}
         if node.kind is CALL:
@@ -238,47 +214,4 @@ class _Lines:
             if _is_block(node.data):
                 role, pairs = "deeper", [(OWED, DEDENTED), (OWED, ENDED)]
             return {pair: tree.call(_Name(role, node.data, pair)) for pair in pairs}
-        if node.kind is SEQUENCE:
-            return _product(*parts)
-        if node.kind is CHOICE:
-            return _sum(*parts)
-        (part,), (low, high) = parts, node.data
-        more = _closure(part) if high is None else _power(_sum(_IDENTITY, part), high - low)
-        return _product(_power(part, low), more)
-
-
-def _sum(*matrices: _Matrix) -> _Matrix:
-    branches: dict[tuple[_Line, _Line], list[Node]] = {}
-    for matrix in matrices:
-        for pair, texts in matrix.items():
-            branches.setdefault(pair, []).append(texts)
-    return {pair: tree.choice(*options) for pair, options in branches.items()}
-
-
-def _product(*matrices: _Matrix) -> _Matrix:
-    result = dict(_IDENTITY)
-    for matrix in matrices:
-        result = _sum(
-            *(
-                {(first, last): tree.sequence(before, after)}
-                for (first, middle), before in result.items()
-                for (state, last), after in matrix.items()
-                if state is middle
-            )
-        )
-    return result
-
-
-def _power(matrix: _Matrix, count: int) -> _Matrix:
-    if count <= 1:
-        return matrix if count else _IDENTITY
-    half = _power(matrix, count // 2)
-    return _product(half, half, _power(matrix, count % 2))
-
-
-def _closure(matrix: _Matrix) -> _Matrix:
-    """Any number of copies, by letting the paths pass through one more state at a time."""
-    for state in _Line:
-        loop = {(state, state): tree.repeat(matrix.get((state, state), NOTHING))}
-        matrix = _sum(matrix, _product(matrix, loop, matrix))
-    return _sum(_IDENTITY, matrix)
+        return composed(node, parts, _Line)

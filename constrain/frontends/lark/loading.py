@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from lark import Token, Tree
-from lark.exceptions import LarkError, UnexpectedInput
+from lark.exceptions import GrammarError, UnexpectedInput
 from lark.grammar import Symbol
 from lark.load_grammar import Definition, GrammarBuilder, PackageResource, stdlib_loader
 
+from ...errors import ConstraintError
 from ..ebnf.source import Source
 
 MAX_NESTING = 100
@@ -105,7 +106,9 @@ class Loader(GrammarBuilder):
         self._imports = 0
         try:
             self.load_grammar(source.text, "<grammar>")
-        except (LarkError, AssertionError) as error:
+        except ConstraintError:
+            raise
+        except Exception as error:  # A bad grammar can also trip Lark's asserts, or its reporting.
             cause = error if isinstance(error, UnexpectedInput) else error.__context__
             if isinstance(cause, UnexpectedInput):
                 raise self._syntax_error(error, cause) from None
@@ -121,8 +124,8 @@ class Loader(GrammarBuilder):
 
     def _syntax_error(self, error: Exception, cause: UnexpectedInput) -> Exception:
         offset = cause.pos_in_stream or 0
-        reason = _sentence(error).splitlines()[0] if error is not cause else "Unexpected input"
-        if reason.startswith("Unexpected input"):
+        reason = _sentence(error).partition("\n")[0]
+        if not isinstance(error, GrammarError) or reason.startswith("Unexpected input"):
             found = self.source.text[offset:].split("\n", 1)[0][:20].rstrip()
             reason = f"unexpected {found!r}" if found else "the line ends too early"
         way_out = (
@@ -150,8 +153,8 @@ class Loader(GrammarBuilder):
             super().do_import(dotted_path, base_path, aliases, *rest)
         except ImportFailure as error:
             raise self.source.refusal(place, str(error)) from None
-        except (LarkError, AssertionError, AttributeError) as error:
-            first_line = (str(error) or "a declared name is misused").splitlines()[0]
+        except Exception as error:
+            first_line = (str(error) or "a declared name is misused").partition("\n")[0]
             reason = f"in the imported {'.'.join(dotted_path)}: {first_line}; correct it"
             raise self.source.refusal(place, reason) from None
         for name in self._definitions:

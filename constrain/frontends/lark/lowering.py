@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..ebnf.tree import Node, Rules
 from ..ebnf.walks import calls_in
 from ..embedding import symbol_of
 from ..expressions import Expr, literal, repeat
-from ..regex import lark_terminal
+from ..regex import Opening, lark_opening, lark_terminal
 from .definitions import Definitions, transform
 from .guards import ALL_BYTES, traits
 from .ignoring import Ignoring
@@ -65,6 +66,14 @@ class Terminals:
     ) -> None:
         self.definitions, self.embedded = definitions, embedded
         self.ignoring = Ignoring([self.expression(name, ignored=True) for name in ignored])
+        self.openings: dict[Expr, Opening] = {}  # Of the terminals made so far that look back.
+        self.looking_back: list[str] = []  # Their names.
+
+    def also_ignoring(self, name: str) -> Terminals:
+        other = copy.copy(self)
+        names = [*self.definitions.ignored, name]
+        other.ignoring = Ignoring([self.expression(one, ignored=True) for one in names])
+        return other
 
     def named(self, name: Any) -> Node:
         if name in self.embedded:
@@ -93,7 +102,13 @@ class Terminals:
             return literal(pattern.value.encode())
         regex = pattern.to_regexp()
         try:
-            return lark_terminal(regex, ignored=ignored)
+            if ignored or (opening := lark_opening(regex)) is None:
+                return lark_terminal(regex, ignored=ignored)
+            # Lark tries the shorter matches on their own, as if they began the text.
+            expr = lark_terminal(regex, ignored=not opening.at_start, after_opening=True)
+            self.openings[expr] = opening
+            self.looking_back.append(name)
+            return expr
         except ConstraintError as error:
             shown = regex if len(regex) <= 60 else f"{regex[:57]}..."
             raise source.refusal(place, f"in the pattern {shown!r}, {error}") from None

@@ -13,6 +13,7 @@ from .definitions import Definitions
 from .indentation import indented_rules
 from .layout import completed, layout_of
 from .loading import Importer, LarkSource, Loader
+from .looking_back import with_openings
 from .lowering import Terminals, terminals_in, written_rules
 from .trees import TreeMaker
 
@@ -59,14 +60,15 @@ class Reader:
         names = terminals_in(rules)
         if culprit := without_text(rules | dict.fromkeys(names, tree.EMPTY), self.start):
             raise definitions.source.refusal(definitions.places[str(culprit)], endless(culprit))
+        terminals = Terminals(definitions, self.symbols, definitions.ignored)
         if self.layout is None:
-            terminals = Terminals(definitions, self.symbols, definitions.ignored)
+            root = tree.call(self.start)
             rules |= {name: terminals.named(name) for name in names}
-            root = tree.sequence(tree.call(self.start), terminals.at_end())
         else:
-            layout = completed(self.layout, definitions)
-            rules, root = indented_rules(definitions, self.start, self.symbols, layout)
-        return lower(rules | {_WHOLE_TEXT: root}, _WHOLE_TEXT)
+            root, rules = indented_rules(terminals, self.start, completed(self.layout, definitions))
+        if terminals.openings:
+            root, rules = with_openings(root, rules, terminals)
+        return lower(rules | {_WHOLE_TEXT: tree.sequence(root, terminals.at_end())}, _WHOLE_TEXT)
 
     def no_text(self) -> str:
         from ..queries import has_text
@@ -89,7 +91,7 @@ class Reader:
         elif name in definitions.terminals:
             reason = "no text matches this terminal, so the grammar has none; check its pattern"
         else:
-            hint = "where it puts newlines and blocks" if self.layout else "its lookaheads"
+            hint = "where it puts newlines and blocks" if self.layout else "its lookarounds"
             reason = f"the rule {name} has no text; check {hint}"
         return str(definitions.source.refusal(definitions.places[name], reason))
 

@@ -150,8 +150,8 @@ class Scanner:
         regex = self._regex(name) if name in self.terminals else None
         if regex is None or not (longest := regex.match(text, start)):
             return set()
-        shorter = (regex.match(text, start, cut) for cut in range(start + 1, longest.end()))
-        return {match.end() for match in (longest, *shorter) if match}
+        shorter = (regex.match(text[start:cut]) for cut in range(start + 1, longest.end()))
+        return {longest.end(), *(start + match.end() for match in shorter if match)}
 
     def _ignored_ends(self, text: str, point: _Point) -> list[int]:
         names = [*self.ignored, *([self.layout.newline] if self.layout and point.brackets else [])]

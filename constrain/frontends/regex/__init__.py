@@ -5,7 +5,8 @@ of choices in `preference`, looking back in `lookbehind`), and `lowering` writes
 """
 
 from .lowering import Spell
+from .openings import Opening, lark_opening
 from .patterns import Regex, ecma_pattern
 from .terminals import lark_terminal
 
-__all__ = ["Regex", "Spell", "ecma_pattern", "lark_terminal"]
+__all__ = ["Opening", "Regex", "Spell", "ecma_pattern", "lark_opening", "lark_terminal"]

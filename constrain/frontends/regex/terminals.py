@@ -19,6 +19,7 @@ from .derivatives import Context, Derivatives, character_classes, example
 from .lookbehind import Resolver, without_lookbehind
 from .lowering import as_utf8, lower
 from .machines import MAX_STATES, explore, machine
+from .openings import split_opening
 from .preference import preferred, prefers_longest
 from .progress import nonempty
 from .refusals import TooComplex, Work, offsets, refusal, within_limits
@@ -28,10 +29,15 @@ _SMALL = 200  # States. Past this, counters and lookaheads are the better spelli
 
 
 @functools.lru_cache(maxsize=1024)
-def lark_terminal(pattern: str, *, ignored: bool) -> Expr:
-    """The terminal's matches. A lookahead that the result leaves open is a guard."""
+def lark_terminal(pattern: str, *, ignored: bool, after_opening: bool = False) -> Expr:
+    """The terminal's matches. A lookahead that the result leaves open is a guard.
+
+    With `after_opening`, the caller enforces the pattern's `lark_opening`.
+    """
     with within_limits(pattern) as work:
         node = python_syntax.read(pattern, 0, work, in_order=True)
+        if after_opening:
+            node = split_opening(node)[1]
         if node.reach:
             reason = (
                 "a terminal can't look at the text before its start; remove the leading ^, \\b or "

@@ -1,0 +1,83 @@
+"""Rules run through a small automaton, for what depends on the text so far.
+
+A node's texts are sorted by the automaton's state before and after them, into a matrix. A sequence
+is then a product of matrices, a choice a sum, and a repeat a power.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, TypeAlias
+
+from . import tree
+from .tree import CHOICE, EMPTY, NOTHING, SEQUENCE, Node, Rules
+from .walks import calls_in, derivable, substituted
+
+Matrix: TypeAlias = dict[tuple[Any, Any], Node]
+
+
+def composed(node: Node, parts: list[Matrix], states: Collection[Hashable]) -> Matrix:
+    """The matrix of a sequence, choice or repeat, from those of its parts."""
+    identity = {(state, state): EMPTY for state in states}
+    if node.kind is SEQUENCE:
+        return _product(identity, *parts)
+    if node.kind is CHOICE:
+        return _sum(*parts)
+    (part,), (low, high) = parts, node.data
+    if high is not None:
+        more = _power(_sum(identity, part), high - low, identity)
+        return _product(_power(part, low, identity), more)
+    some = part
+    for state in states:  # Let the paths pass through one more state at a time.
+        loop = {(state, state): tree.repeat(some.get((state, state), NOTHING))}
+        some = _sum(some, _product(some, loop, some))
+    return _product(_power(part, low, identity), _sum(identity, some))
+
+
+def reached_rules(root: Node, body: Callable[[Any], Node]) -> Rules:
+    """The rules that `root` reaches, each made by `body` from its name."""
+    rules: Rules = {}
+    queue = calls_in(root)
+    for name in queue:
+        if name not in rules:
+            rules[name] = body(name)
+            queue += calls_in(rules[name])
+    return rules
+
+
+def pruned(root: Node, rules: Rules) -> tuple[Node, Rules]:
+    """Without the calls of rules that have no text, as most pairs of states haven't."""
+    alive = derivable([root], rules, lambda leaf: True)
+
+    def cut(body: Node) -> Node:
+        return substituted(body, lambda name: None if tree.call(name) in alive else NOTHING)
+
+    return cut(root), {name: cut(body) for name, body in rules.items()}
+
+
+def _sum(*matrices: Matrix) -> Matrix:
+    branches: dict[tuple[Any, Any], list[Node]] = {}
+    for matrix in matrices:
+        for pair, texts in matrix.items():
+            branches.setdefault(pair, []).append(texts)
+    return {pair: tree.choice(*options) for pair, options in branches.items()}
+
+
+def _product(result: Matrix, *matrices: Matrix) -> Matrix:
+    for matrix in matrices:
+        result = _sum(
+            *(
+                {(first, last): tree.sequence(before, after)}
+                for (first, middle), before in result.items()
+                for (state, last), after in matrix.items()
+                if state == middle
+            )
+        )
+    return result
+
+
+def _power(matrix: Matrix, count: int, identity: Matrix) -> Matrix:
+    if count <= 1:
+        return matrix if count else identity
+    half = _power(matrix, count // 2, identity)
+    return _product(half, half, _power(matrix, count % 2, identity))
