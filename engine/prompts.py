@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
+import operator
 import re
 import secrets
 import threading
@@ -69,7 +69,8 @@ class Prompter:
                 tokens = self._encode(context, text, None, fields[1])
             else:
                 tokens = alone + self._token_ids(text, fields[1])
-            found.append(Continuation(tokens, len(os.path.commonprefix([alone, tokens]))))
+            same = itertools.takewhile(bool, map(operator.eq, alone, tokens))
+            found.append(Continuation(tokens, sum(same)))
         if all(each.start for each in found):
             return found
         opening = self._opening(fields[0])  # The first token needs something to follow.

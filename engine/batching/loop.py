@@ -17,6 +17,7 @@ from ..requests.request import Request
 from ..results import Stats
 from ..sampling.masks import Masks
 from ..speculation.speculator import Speculator
+from .openmp import dismiss_team
 from .scheduler import Plan, Scheduler
 from .step import Step
 
@@ -57,6 +58,8 @@ class Loop:
             if self._is_closed:
                 raise RuntimeError("the engine is closed")
             self._open.add(request)
+        if not self.is_this_thread:
+            dismiss_team()
         request.future.add_done_callback(lambda f: f.cancelled() and self._inbox.put(request))
         if isinstance(request, Generation) and request.constraints:
             self._uncompiled.put(request)
@@ -118,6 +121,8 @@ class Loop:
             with torch.inference_mode(), on_device:
                 while self._receive():
                     self._step()
+                    if not self._open:
+                        dismiss_team()
         finally:  # However this thread ends, nobody is left waiting for it.
             with self._lock:
                 self._is_closed = True

@@ -75,7 +75,7 @@ class Generation(Request):
 
     @abc.abstractmethod
     def advance(self, tree: Tree, count: int) -> list[Node]:
-        """Take the outcomes of a pass that read `count` tokens. Gives the nodes that it wrote at."""
+        """Take the outcomes of a pass that read `count` tokens. Gives the accepted path."""
 
     @abc.abstractmethod
     def candidates(self) -> list[Candidate]: ...

@@ -1,4 +1,4 @@
-"""Calls a user's `f(input_ids, logits)` on one row at a time. Its failure is its request's alone."""
+"""Calls a user's `f(input_ids, logits)` on one row at a time. If it fails, its request does."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 A sample is a Gumbel-max in two stages: a group of tokens, and then a token of that group. So a
 position needs a few hundred random numbers rather than one for each token; they are made on the
-host, the same for every device; and a small change of the logits changes the pick only at a near-tie.
+host, the same for every device; and rounding in the logits changes the pick only at a near-tie.
 """
 
 from __future__ import annotations
