@@ -38,3 +38,16 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps llama-models mistral-common
 	touch $@
+
+# The adapters of engines that CI does not install.
+ENGINE_TESTS := test-llama-cpp test-mlx-lm test-sglang test-exllama
+.PHONY: test-engines test-vllm $(ENGINE_TESTS)
+
+test-engines: $(ENGINE_TESTS) test-vllm
+
+$(ENGINE_TESTS): test-%: .venv/.dev
+	tests/adapters/outside/run.sh $*
+
+test-vllm: .venv/.dev
+	tests/adapters/outside/run.sh vllm-0.33
+	tests/adapters/outside/run.sh vllm-0.35

@@ -1,1 +1,1 @@
-"""One thin module for each outside engine."""
+"""One thin module for each outside engine. None imports its engine before it is used."""

@@ -44,11 +44,12 @@ class LogitsProcessor:
         self._constraints = _checked_constraints(constraint)
         self._vocabulary = vocabulary = as_vocabulary(tokenizer, eos_token_ids)
         self._max_tokens = max_tokens
-        # Made now, because some engines swallow what a processor raises.
-        self._starts = [
-            None if one is None else one.compile(vocabulary).matcher(max_tokens=max_tokens)
-            for one in self._constraints
+        self._grammars = [
+            None if one is None else one.compile(vocabulary) for one in self._constraints
         ]
+        for grammar in filter(None, self._grammars):
+            # Refuse a budget now, because some engines swallow what a processor raises.
+            grammar.matcher(max_tokens=max_tokens)
         self._lock = threading.Lock()
         self.reset()
 
@@ -107,7 +108,7 @@ class LogitsProcessor:
 
     def reset(self) -> None:
         """Forget every text, so that the next rows are prompts, whatever they hold."""
-        self._rows = Rows(self._starts)
+        self._rows = Rows(self._grammars, self._max_tokens)
 
     def __reduce__(self) -> tuple[Any, ...]:
         make = functools.partial(type(self), max_tokens=self._max_tokens)
@@ -146,10 +147,9 @@ class LogitsProcessor:
 
 
 def _checked_constraints(constraint: Any) -> tuple[Constraint | None, ...]:
-    if isinstance(constraint, Constraint):
-        return (constraint,)
+    """An adapter may pass an object of its own that compiles to something with matchers."""
     listed = constraint if isinstance(constraint, list | tuple) else [constraint]
-    if constraint is None or not all(one is None or isinstance(one, Constraint) for one in listed):
+    if constraint is None or not all(one is None or hasattr(one, "compile") for one in listed):
         raise TypeError(
             "expected a constraint or a list of them; wrap a schema, pattern or list of options in "
             "constrain.JsonSchema, Regex or Choice"

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING
 from .errors import ConstraintError
 
 if TYPE_CHECKING:
+    from .grammar import Grammar
     from .matcher import Matcher
 
 TOKEN_BYTES = 8
@@ -60,10 +61,11 @@ class _Row:
 
 
 class Rows:
-    """The texts under way. `starts` holds each constraint's first matcher."""
+    """The texts under way. A free row's grammar is None."""
 
-    def __init__(self, starts: Sequence[Matcher | None]) -> None:
-        self._starts = starts
+    def __init__(self, grammars: Sequence[Grammar | None], max_tokens: int | None) -> None:
+        self._grammars = grammars
+        self._max_tokens = max_tokens
         self._trees: list[_Tree] = []  # Latest last.
         self._ends: dict[tuple[int, bytes], list[_Row]] = {}  # Latest last.
         self._end_bytes = 0
@@ -76,7 +78,7 @@ class Rows:
 
         With `prompt_bytes` nothing is inferred: all after the prompt is text, however it grew.
         """
-        share, uneven = divmod(len(rows), len(self._starts))
+        share, uneven = divmod(len(rows), len(self._grammars))
         groups = [None if uneven else index // share for index in range(len(rows))]
         extended: list[_Row] = []
         found = [
@@ -114,7 +116,7 @@ class Rows:
         """The row as a continued text, under its own constraint if that has it."""
         if group is not None:
             row = self._search(data, group, caller, prompt_bytes, extended)
-            if row or len(self._starts) == 1 or prompt_bytes is not None:
+            if row or len(self._grammars) == 1 or prompt_bytes is not None:
                 return row
         row = self._search(data, None, caller, prompt_bytes, extended)
         # A text may move to any row, but a prompt takes the constraint of its place.
@@ -182,10 +184,12 @@ class Rows:
     def _begin(self, prompt: bytes, group: int | None, caller: Hashable, rows: int) -> _Tree:
         if group is None:
             raise ConstraintError(
-                f"{rows} rows can't be shared evenly among {len(self._starts)} constraints; give "
+                f"{rows} rows can't be shared evenly among {len(self._grammars)} constraints; give "
                 "one constraint for each prompt of the batch, or a single one for all"
             )
-        self._trees.append(_Tree(prompt, _Node(self._starts[group]), group, caller))
+        grammar = self._grammars[group]
+        matcher = None if grammar is None else grammar.matcher(max_tokens=self._max_tokens)
+        self._trees.append(_Tree(prompt, _Node(matcher), group, caller))
         return self._trees[-1]
 
     def _forget(self, caller: Hashable) -> None:

@@ -16,6 +16,11 @@ from typing import Any
 from .errors import ConstraintError
 from .loaders import KEPT_VOCABULARIES
 
+# A method that tells each kind of tokenizer, without importing its library.
+_TIKTOKEN = "decode_single_token_bytes"
+_SENTENCEPIECE = "serialized_model_proto"
+_TEKKEN = "id_to_byte_piece"
+
 
 class Vocabulary:
     """The bytes of every token. Immutable and picklable.
@@ -83,6 +88,7 @@ class Vocabulary:
         """From a `tiktoken.Encoding`. The end token is `<|endoftext|>` unless others are given."""
         from .loaders.ranks import load_tiktoken
 
+        _expect(encoding, _TIKTOKEN, "a tiktoken.Encoding")
         return load_tiktoken(encoding, _chosen(eos_token_ids))
 
     @staticmethod
@@ -94,6 +100,7 @@ class Vocabulary:
 
         if isinstance(model, str | os.PathLike):
             model = read_sentencepiece(model)
+        _expect(model, _SENTENCEPIECE, "a SentencePieceProcessor or a model file")
         return load_sentencepiece(model, _chosen(eos_token_ids))
 
     @staticmethod
@@ -105,6 +112,7 @@ class Vocabulary:
 
         if isinstance(tokenizer, str | os.PathLike):
             tokenizer = read_tekken(tokenizer)
+        _expect(tokenizer, _TEKKEN, "a Tekkenizer or a tekken.json file")
         return load_tekken(tokenizer, _chosen(eos_token_ids))
 
     def decode(self, token_ids: Iterable[int]) -> bytes:
@@ -153,9 +161,9 @@ def as_vocabulary(tokenizer: Any, eos_token_ids: int | Iterable[int] | None) -> 
         ends = _chosen(eos_token_ids) or tokenizer.eos_token_ids
         return tokenizer if ends == tokenizer.eos_token_ids else _with_ends(tokenizer, ends)
     for method, load in (
-        ("decode_single_token_bytes", Vocabulary.from_tiktoken),
-        ("serialized_model_proto", Vocabulary.from_sentencepiece),
-        ("id_to_byte_piece", Vocabulary.from_tekken),
+        (_TIKTOKEN, Vocabulary.from_tiktoken),
+        (_SENTENCEPIECE, Vocabulary.from_sentencepiece),
+        (_TEKKEN, Vocabulary.from_tekken),
     ):
         if hasattr(tokenizer, method):
             return load(tokenizer, eos_token_ids=eos_token_ids)
@@ -186,6 +194,11 @@ def end_tokens(ids: Any) -> tuple[int, ...]:
     if not ends:
         raise ConstraintError("no end token, so no text could finish; pass eos_token_ids=[...]")
     return ends
+
+
+def _expect(tokenizer: Any, method: str, kind: str) -> None:
+    if not hasattr(tokenizer, method):
+        raise TypeError(f"expected {kind}, not {type(tokenizer).__name__}")
 
 
 def _chosen(ids: Any) -> tuple[int, ...] | None:

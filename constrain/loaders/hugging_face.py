@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from typing import Any
 
 from ..errors import ConstraintError
@@ -11,9 +10,6 @@ from ..vocabulary import Vocabulary, end_tokens
 from . import KEPT_VOCABULARIES, pipelines
 from .ranks import load_tekken
 from .sentence_piece import SPACE, is_spaced_word, load_sentencepiece, piece_bytes
-
-# Models give a meaning to tokens such as <think> and [INST] without flagging them as special.
-_MARKER = re.compile(r"<[^\s<>]+>|\[/?[A-Z][A-Z0-9_]+\]")
 
 
 def load_transformers(tokenizer: Any, ends: tuple[int, ...] | None) -> Vocabulary:
@@ -46,9 +42,9 @@ def _load(
     tokenizer: Any, pipeline: Any, added: tuple[tuple[int, str, bool], ...], ends: tuple[int, ...]
 ) -> Vocabulary:
     ids = (tokenizer if pipeline is None else pipeline).get_vocab()
-    specials = {name: token for token, name, flag in added if flag or _MARKER.fullmatch(name)}
+    specials = {name: token for token, name, flag in added if flag or _is_marker(name)}
     for name in getattr(tokenizer, "all_special_tokens", ()):
-        if name in ids and _MARKER.fullmatch(name):
+        if name in ids and _is_marker(name):
             specials[name] = ids[name]
     pieces = {token: piece for piece, token in ids.items()}
     pieces.update((token, name) for token, name, _ in added)
@@ -66,6 +62,14 @@ def _load(
         drops_leading_space=drops,
         encode=None if pipeline is None else pipelines.Encoder(pipeline, specials.values()),
     )
+
+
+def _is_marker(name: str) -> bool:
+    """Models give a meaning to added tokens, such as <think>, without flagging them as special.
+
+    Blanks and single characters are added to fill gaps in the vocabulary, so they stay text.
+    """
+    return len(name) > 1 and bool(name.replace(SPACE, " ").strip())
 
 
 def _decode_in_python(tokenizer: Any, pieces: dict[int, str]) -> tuple[list[Any], bool]:

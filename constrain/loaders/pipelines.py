@@ -15,6 +15,7 @@ from typing import Any
 from ..errors import ConstraintError
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_NEVER_CHOSEN = -1e6  # As a piece's log-probability.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _UNPRINTABLE = sorted(set(range(256)) - set(_PRINTABLE))
 # Byte-level BPE writes a printable byte as itself, and the others from U+0100 on. The characters
@@ -74,6 +75,10 @@ class Encoder:
         config = json.loads(pipeline.to_str())
         for added in config["added_tokens"]:
             added.update(special=added["id"] in special_ids, lstrip=False, rstrip=False)
+        if config["model"]["type"] == "Unigram":  # It would find special tokens among its pieces.
+            for token, entry in enumerate(config["model"]["vocab"]):
+                if token in special_ids:
+                    entry[1] = _NEVER_CHOSEN
         normalizers = [
             step
             for step in _steps(config["normalizer"], "normalizers")

@@ -16,8 +16,6 @@ _USUAL_END = "<|endoftext|>"
 
 @functools.lru_cache(maxsize=KEPT_VOCABULARIES)
 def load_tiktoken(encoding: Any, ends: tuple[int, ...] | None) -> Vocabulary:
-    if not hasattr(encoding, "decode_single_token_bytes"):
-        raise TypeError(f"expected a tiktoken.Encoding, not {type(encoding).__name__}")
     tokens: list[bytes | None] = []
     for token in range(encoding.n_vocab):
         try:
@@ -35,8 +33,6 @@ def load_tiktoken(encoding: Any, ends: tuple[int, ...] | None) -> Vocabulary:
 
 @functools.lru_cache(maxsize=KEPT_VOCABULARIES)
 def load_tekken(tekken: Any, ends: tuple[int, ...] | None) -> Vocabulary:
-    if not hasattr(tekken, "id_to_byte_piece"):
-        raise TypeError(f"expected a Tekkenizer or a tekken.json file, not {type(tekken).__name__}")
     first_text = tekken.num_special_tokens
     return Vocabulary(
         [None] * first_text + [*map(tekken.id_to_byte_piece, range(first_text, tekken.n_words))],

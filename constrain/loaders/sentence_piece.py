@@ -19,10 +19,6 @@ _NO_NORMALISING = bytes.fromhex("1a06 1200 1800 2000")
 
 @functools.lru_cache(maxsize=KEPT_VOCABULARIES)
 def load_sentencepiece(model: Any, ends: tuple[int, ...] | None) -> Vocabulary:
-    if not hasattr(model, "serialized_model_proto"):
-        raise TypeError(
-            f"expected a SentencePieceProcessor or a model file, not {type(model).__name__}"
-        )
     tokens = [piece_bytes(model, token) for token in range(model.get_piece_size())]
     specials = {model.id_to_piece(t): t for t, piece in enumerate(tokens) if piece is None}
     word = next((t for t, piece in enumerate(tokens) if is_spaced_word(piece)), None)

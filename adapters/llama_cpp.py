@@ -1,0 +1,94 @@
+"""llama-cpp-python: the vocabulary of a GGUF model, and a processor for `logits_processor=`."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from typing import Any
+
+import numpy as np
+
+import constrain
+
+from ._engines import load
+
+__all__ = ["logits_processor", "vocabulary"]
+
+_NEEDS = ("llama_cpp", "llama-cpp-python>=0.3.7", "llama_model_get_vocab", "llama_vocab_is_eog")
+_vocabularies: weakref.WeakKeyDictionary[Any, constrain.Vocabulary] = weakref.WeakKeyDictionary()
+
+
+def logits_processor(
+    constraint: constrain.Constraint, llama: Any, *, max_tokens: int | None = None
+) -> Any:
+    """A `LogitsProcessorList` that holds `llama`'s completions to `constraint`. Reusable."""
+    processor = constrain.LogitsProcessor(constraint, vocabulary(llama), max_tokens=max_tokens)
+    return load(*_NEEDS).LogitsProcessorList([_Processor(processor, llama)])
+
+
+def vocabulary(llama: Any) -> constrain.Vocabulary:
+    """The bytes that llama.cpp writes for each token. Every end-of-generation token ends a text."""
+    llama_cpp = load(*_NEEDS)
+    if not isinstance(llama, llama_cpp.Llama):
+        raise TypeError(f"expected a llama_cpp.Llama, not {type(llama).__name__}")
+    if llama not in _vocabularies:
+        if llama.model is None:
+            raise ValueError("this Llama is closed; load it again")
+        _vocabularies[llama] = _read(llama_cpp, llama_cpp.llama_model_get_vocab(llama.model))
+    return _vocabularies[llama]
+
+
+def _read(llama_cpp: Any, vocab: Any) -> constrain.Vocabulary:
+    never_text = (
+        llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
+        | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+        | llama_cpp.LLAMA_TOKEN_ATTR_UNUSED
+    )
+    buffer = ctypes.create_string_buffer(256)
+    tokens, specials, ends = [], {}, []
+    for token in range(llama_cpp.llama_vocab_n_tokens(vocab)):
+        # A negative size is the room that the piece needs.
+        while (size := llama_cpp.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, 0)) < 0:
+            buffer = ctypes.create_string_buffer(-size)
+        kind = llama_cpp.llama_vocab_get_attr(vocab, token)
+        tokens.append(None if kind & never_text else buffer.raw[:size])
+        if kind & (never_text | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED):
+            name = llama_cpp.llama_vocab_get_text(vocab, token).decode(errors="replace")
+            # As in `Vocabulary.from_transformers`: added blanks and single characters are text.
+            if kind & never_text or (len(name) > 1 and name.replace("▁", " ").strip()):
+                specials[name] = token
+        if llama_cpp.llama_vocab_is_eog(vocab, token):
+            ends.append(token)
+    return constrain.Vocabulary(tokens, eos_token_ids=ends, special_tokens=specials)
+
+
+class _Processor:
+    """Tells where the prompt ends, and which of `input_ids` are drafts still to be checked.
+
+    A `Llama` makes a new sampler for each generation, and asks for one token after another.
+    """
+
+    def __init__(self, processor: constrain.LogitsProcessor, llama: Any) -> None:
+        self._processor = processor
+        self._llama = llama
+        self._sampler: Any = None
+        self._length = 0
+
+    def __call__(self, input_ids: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        try:
+            return self._processor(self._settled(input_ids), scores)
+        except Exception:
+            # The engine only prints the error, and samples on; so leave it nothing but the end.
+            scores[:] = -np.inf
+            scores[self._processor.vocabulary.eos_token_ids[0]] = 0
+            raise
+
+    def _settled(self, input_ids: np.ndarray) -> np.ndarray:
+        sampler = self._llama._sampler
+        starts, self._sampler = sampler is not self._sampler, sampler
+        if self._llama.draft_model is None:
+            return input_ids
+        if starts:
+            self._processor.reset()
+        self._length = len(input_ids) if starts else self._length + 1
+        return input_ids[: self._length]

@@ -1,0 +1,74 @@
+"""TensorRT-LLM: a callable for `SamplingParams(logits_processor=...)`, which edits logits in place.
+
+The callable is pickled to the workers. A request's first call shows where its prompt ends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import constrain
+
+from ._engines import load
+
+__all__ = ["logits_processor"]
+
+_MOST_REQUESTS = 4096  # The engine never says that one has ended, so the idlest are dropped.
+
+
+def logits_processor(
+    constraint: constrain.Constraint, llm: Any, *, max_tokens: int | None = None
+) -> Any:
+    """`llm` is the `tensorrt_llm.LLM`. Requests may share the result."""
+    if not hasattr(llm, "args") or not hasattr(llm, "tokenizer"):
+        load("tensorrt_llm", "tensorrt-llm>=1.0")
+        raise TypeError(f"expected a tensorrt_llm.LLM, not {type(llm).__name__}")
+    if not getattr(llm.args, "disable_overlap_scheduler", True):
+        raise constrain.ConstraintError(
+            "the overlap scheduler shows processors their tokens a step late; "
+            "make the LLM with disable_overlap_scheduler=True"
+        )
+    if getattr(llm.args, "speculative_config", None) is not None:
+        raise constrain.ConstraintError(
+            "processors are not shown draft tokens; make the LLM without speculative_config"
+        )
+    if llm.tokenizer is None:
+        raise constrain.ConstraintError("masks need the tokenizer; drop skip_tokenizer_init")
+    # The engine wraps a transformers tokenizer, and stops at that one's end token.
+    processor = constrain.LogitsProcessor(
+        constraint, llm.tokenizer.tokenizer, max_tokens=max_tokens
+    )
+    return _Processor(processor)
+
+
+class _Processor:
+    def __init__(self, processor: constrain.LogitsProcessor) -> None:
+        self._processor = processor
+        self._prompt_lengths: dict[int, int] = {}  # By request, the latest called last.
+
+    def __call__(
+        self,
+        req_id: int,
+        logits: Any,
+        token_ids: list[list[int]],
+        stream_ptr: int | None,
+        client_id: int | None,
+    ) -> None:
+        """`token_ids` has a row for each beam, and so has `logits`, among dimensions of size 1."""
+        import torch
+
+        start = self._prompt_lengths.pop(req_id, len(token_ids[0]))
+        self._prompt_lengths[req_id] = start
+        if len(self._prompt_lengths) > _MOST_REQUESTS:
+            del self._prompt_lengths[next(iter(self._prompt_lengths))]
+        matchers = self._processor.matchers([row[start:] for row in token_ids], prompt_length=0)
+        words = -(-len(self._processor.vocabulary) // 32)
+        mask = torch.empty((len(matchers), words), dtype=torch.int32)
+        for row, matcher in enumerate(matchers):
+            assert matcher is not None
+            matcher.fill_mask(mask, row)
+        with contextlib.ExitStack() as stack:
+            if stream_ptr is not None:
+                stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream_ptr)))
+            constrain.apply_mask(logits.view(len(matchers), -1), mask)
