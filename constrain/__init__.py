@@ -16,6 +16,9 @@ from .frontends.lark import Lark
 from .frontends.regex import Regex
 from .frontends.replies import Reasoning, ToolCalls
 from .frontends.schema import JsonSchema
+from .grammar import Grammar
+from .mask_buffer import MaskBuffer
+from .matcher import Matcher
 from .processor import LogitsProcessor
 from .vocabulary import Vocabulary
 
@@ -25,10 +28,13 @@ __all__ = [
     "Constraint",
     "ConstraintError",
     "Gbnf",
+    "Grammar",
     "JsonSchema",
     "Lark",
     "Literal",
     "LogitsProcessor",
+    "MaskBuffer",
+    "Matcher",
     "OneOf",
     "Reasoning",
     "Regex",

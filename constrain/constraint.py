@@ -44,9 +44,9 @@ class Constraint(abc.ABC):
 
     def matches(self, text: str) -> bool:
         """Whether `text` is one of the texts that this constraint allows."""
-        from .cursor import Cursor
+        from .cursor import Cursor, utf8_of
 
-        cursor = Cursor.start(self).feed(text.encode(errors="surrogatepass"))
+        cursor = Cursor.start(self).feed(utf8_of(text))
         return cursor is not None and cursor.can_stop
 
     def parse(self, text: str) -> Any:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from .expressions import Expr, byte_range, byte_set, concat, repeat, shared, union
+from .expressions import Expr, byte_set, concat, repeat, shared, union
 
 # Sorted, disjoint, non-adjacent ranges of code points, both ends included.
 CharSet: TypeAlias = tuple[tuple[int, int], ...]
@@ -64,7 +64,7 @@ def utf8(chars: CharSet) -> Expr:
 def _spell(values: CharSet, mark: int, tail: int) -> Expr:
     """`values` as one byte that carries `mark` and their top bits, then `tail` more bytes."""
     if tail == 0:
-        return union(*(byte_range(mark | low, mark | high) for low, high in values))
+        return byte_set(mark | value for low, high in values for value in range(low, high + 1))
     shift = _TAIL_BITS * tail
     rests: dict[int, list[tuple[int, int]]] = {}
     for low, high in values:

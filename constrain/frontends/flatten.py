@@ -13,7 +13,7 @@ from .rules import Graph, Lexeme, Listing, Special, Symbol
 class Form(NamedTuple):
     code: bytes  # int32 instructions
     blob: bytes
-    special_names: tuple[str, ...]
+    specials: tuple[tuple[str, bool], ...]  # each one's name, and whether it is optional
 
 
 def flatten(start: Symbol) -> Form:
@@ -31,10 +31,10 @@ class _Writer:
         self.blob = bytearray()
         self.values: dict[Symbol | None, int] = {None: op.NO_SYMBOL}
         self.rules: list[Graph | Listing] = []
-        self.special_names: list[str] = []
+        self.specials: list[tuple[str, bool]] = []
 
     def form(self) -> Form:
-        return Form(array("i", self.code).tobytes(), bytes(self.blob), tuple(self.special_names))
+        return Form(array("i", self.code).tobytes(), bytes(self.blob), tuple(self.specials))
 
     def value(self, symbol: Any) -> int:
         values = self.values
@@ -50,8 +50,8 @@ class _Writer:
             self.code += (op.LEXEME, inner, symbol.compared, counts(0, symbol.token_limit)[1])
         elif kind is Special:
             name = symbol.name.encode()
-            self.code += (op.SPECIAL, len(self.special_names), len(self.blob), len(name))
-            self.special_names.append(symbol.name)
+            self.code += (op.SPECIAL, len(self.specials), len(self.blob), len(name))
+            self.specials.append((symbol.name, symbol.optional))
             self.blob += name
         else:
             self.code += (op.CALL, len(self.rules))

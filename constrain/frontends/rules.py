@@ -34,9 +34,13 @@ class Lexeme:
 
 @dataclass(slots=True, eq=False)
 class Special:
-    """The vocabulary's token of this name. Without a vocabulary, the name as text."""
+    """The vocabulary's token of this name. Without a vocabulary, the name as text.
+
+    `optional`: the name is text as well where the vocabulary has no such token, or ends with it.
+    """
 
     name: str
+    optional: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -1,0 +1,110 @@
+"""How many bytes it takes to finish the text from a goal, a thread or a state.
+
+A distance is exact where no guard or seen value is in the way. Those add a penalty or some spare
+bytes, and whoever follows distances downhill must be ready to search round them.
+"""
+
+from __future__ import annotations
+
+from .containers import MISSING
+from .costs import IMPOSSIBLE, PENALTY, listing_cost, measure_grammar, plus, spare_of
+from .derivatives import under_guard
+from .language import kernel
+from .liveness import text_length
+from .opcodes import UNBOUNDED
+from .parser import guard_of, scan
+from .records import ANYTHING, NOTHING, ROOT, UNKNOWN_TEXT, Arena
+
+
+@kernel
+def start_measuring(a: Arena) -> None:
+    if not a.measured:
+        a.measured = True
+        measure_grammar(a)
+
+
+@kernel
+def best_wait(a: Arena, goal: int) -> int:
+    best, index = IMPOSSIBLE, a.goals[goal].first_wait
+    while index != 0:
+        wait = a.waits[index]
+        here = a.positions[wait.position]
+        rest = listing_cost(a, wait.position, wait.tally) if here.listing else here.cost
+        best = min(best, plus(rest, a.goals[wait.frame].after))
+        index = wait.sibling
+    return plus(best, spare_of(a, a.goals[goal].symbol))
+
+
+@kernel
+def after_goal(a: Arena, goal: int) -> int:
+    """Rows are measured in order, as each points only at itself and at older ones."""
+    start_measuring(a)
+    while a.measured_rows <= a.goals[goal].row:
+        row = a.rows[a.measured_rows]
+        for own in range(row.begin, row.end):
+            a.goals[own].after = IMPOSSIBLE
+        changed = True
+        while changed:
+            changed = False
+            for own in range(row.begin, row.end):
+                best = best_wait(a, own)
+                if best < a.goals[own].after:
+                    a.goals[own].after = best
+                    changed = True
+        a.measured_rows += 1
+    return a.goals[goal].after
+
+
+@kernel
+def through_goal(a: Arena, goal: int, guard: int) -> int:
+    """The distance from before the goal's lexeme. IMPOSSIBLE for a rule."""
+    symbol = a.symbols[a.goals[goal].symbol]
+    if symbol.token != MISSING:
+        return plus(1, after_goal(a, goal)) if a.exprs[guard].nullable else IMPOSSIBLE
+    lex = under_guard(a, guard, symbol.body)
+    if lex == NOTHING:
+        return IMPOSSIBLE
+    after = after_goal(a, goal)
+    return plus(max(symbol.cost, 1) + (0 if lex == symbol.body else PENALTY), after)
+
+
+@kernel
+def row_distance(a: Arena, row: int, guard: int) -> int:
+    if a.rows[row].accepting and a.exprs[guard].nullable:
+        return 0
+    best = IMPOSSIBLE
+    for goal in range(a.rows[row].begin, a.rows[row].end):
+        best = min(best, through_goal(a, goal, guard))
+    return best
+
+
+@kernel
+def beyond_lexeme(a: Arena, goal: int) -> int:
+    """The distance from the end of the goal's lexeme, with its guard."""
+    if guard_of(a, goal) == ANYTHING:
+        return after_goal(a, goal)
+    return row_distance(a, scan(a, goal, UNKNOWN_TEXT, True), guard_of(a, goal))
+
+
+@kernel
+def thread_distance(a: Arena, index: int) -> int:
+    thread = a.threads[index]
+    goal, lex = thread.goal, thread.lex
+    if goal == ROOT:
+        return row_distance(a, thread.row, lex)
+    if a.exprs[lex].looks:
+        return plus(PENALTY + max(a.exprs[lex].least, 1), after_goal(a, goal))
+    length = text_length(a, lex, True)
+    # Where the lexeme can end here, another thread stands for that.
+    return IMPOSSIBLE if length == UNBOUNDED else plus(max(length, 1), beyond_lexeme(a, goal))
+
+
+@kernel
+def distance_of(a: Arena, index: int) -> int:
+    state = a.states[index]
+    if state.distance == MISSING:
+        best = IMPOSSIBLE
+        for thread in range(state.begin, state.end):
+            best = min(best, thread_distance(a, thread))
+        state.distance = 0 if state.accepting else plus(best, state.opens)
+    return state.distance

@@ -1,0 +1,86 @@
+"""A state's mask: cached, or else covered from token tables, or else swept."""
+
+from __future__ import annotations
+
+from .canvas import paint, ready_canvas, store_mask, wipe
+from .containers import MISSING, clear
+from .costs import IMPOSSIBLE, plus
+from .cover import MAX_WORK, cover_row, cover_thread
+from .distances import distance_of
+from .language import kernel
+from .records import DEAD, ROOT, Arena
+from .states import advance
+from .sweep import push_specials, sweep
+
+_NEAR_LIMIT = 6  # With more tokens than this left, a token limit can't touch the next one.
+
+
+@kernel
+def cover_state(a: Arena, index: int) -> bool:
+    """False where tables can't give this mask."""
+    state, trie = a.states[index], a.lexicon.trie
+    a.work = MAX_WORK + 1 if state.opens or a.least_limit <= _NEAR_LIMIT else 0
+    for i in range(state.begin, state.end):
+        thread = a.threads[i]
+        if thread.left <= _NEAR_LIMIT or a.work > MAX_WORK:
+            a.work = MAX_WORK + 1
+        elif thread.goal == ROOT:
+            cover_row(a, trie, 0, thread.row, thread.lex)
+        else:
+            cover_thread(a, trie, 0, thread.goal, thread.lex, thread.watch)
+    clear(a.covered)
+    push_specials(a, index, a.suspects)
+    return a.work <= MAX_WORK
+
+
+@kernel
+def sweep_state(a: Arena, state: int) -> None:
+    swept = sweep(a, state, a.lexicon.longest)
+    for i in range(swept.tokens.size):
+        landing = swept.landings[i]
+        if landing == DEAD or a.states[landing].guessed:
+            a.suspects.push(swept.tokens[i])
+        else:
+            paint(a, swept.tokens[i])
+    swept.free()
+    a.reach = IMPOSSIBLE
+
+
+@kernel
+def try_suspects(a: Arena, state: int) -> None:
+    """Leave only those that are refused."""
+    refused = 0
+    for i in range(a.suspects.size):
+        token = a.suspects[i]
+        paint(a, token)
+        landing = advance(a, state, token)
+        if landing == DEAD:
+            a.suspects[refused] = token
+            refused += 1
+        elif a.measured:
+            a.reach = max(a.reach, distance_of(a, landing))
+    a.suspects.size = refused
+
+
+@kernel
+def make_mask(a: Arena, state: int) -> int:
+    """Once the arena is measured, this also bounds the state's reach."""
+    ready_canvas(a)
+    measured = a.measured
+    a.reach = 0
+    if not cover_state(a, state):
+        wipe(a)
+        sweep_state(a, state)
+    try_suspects(a, state)
+    for i in range(a.lexicon.end_tokens.size if a.states[state].accepting else 0):
+        paint(a, a.lexicon.end_tokens[i])
+    if measured and a.states[state].reach == MISSING:
+        a.states[state].reach = IMPOSSIBLE if a.lexicon.gappy else plus(a.reach, 2 * a.margin)
+    a.states[state].mask = store_mask(a)
+    return a.states[state].mask
+
+
+@kernel
+def mask_of(a: Arena, state: int) -> int:
+    """With no regard to a budget."""
+    return a.states[state].mask if a.states[state].mask != MISSING else make_mask(a, state)

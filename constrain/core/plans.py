@@ -1,0 +1,221 @@
+"""For each state, a real sequence of tokens that finishes the text. Its length is the state's cost.
+
+The next token of a plan is the longest one whose every byte lowers the distance. Where there is
+none, a best-first search finds a way round. A plan's tail is the plan of the state that it passes,
+so following it lowers the cost by one with each token.
+"""
+
+from __future__ import annotations
+
+from .containers import (
+    BYTE_VALUES,
+    MISSING,
+    Map,
+    Slot,
+    add_byte,
+    first_visit,
+    get,
+    heap_pop,
+    heap_push,
+    pair,
+    put,
+)
+from .costs import IMPOSSIBLE, PENALTY, plus
+from .derivatives import derive, next_cut, next_first
+from .distances import distance_of, start_measuring, thread_distance, through_goal
+from .expressions import hash_of, make_group, make_set
+from .language import ByteSet, Record, Vec, kernel
+from .liveness import text_length
+from .parser import body_of
+from .records import ALT, ANYTHING, DEAD, ROOT, Arena, Visit
+from .salts import DESCENTS, DOWNHILL
+from .states import advance, end_token, step
+from .sweep import sweep
+from .trie import next_child
+
+_LONGEST_PLAN = 100_000  # bytes. A longer way is priced at one token for each.
+_STEPS_FOR_A_TOKEN = 4000
+_MAX_DETOUR = 200_000  # states
+_MAX_GAPPY_DETOUR = 20_000
+_PLAIN_BYTES_FROM = ord("0")  # Among equals these come first, so that a free text is readable.
+
+
+class Detour(Record):
+    visits: Vec[Visit]
+    frontier: Vec[Slot]
+    reached: Map
+
+
+class Bits(Record):
+    members: ByteSet
+
+
+@kernel
+def descents(a: Arena, lex: int) -> int:
+    """An expression whose first bytes hold those that start a shortest text of `lex`."""
+    if a.exprs[lex].single or a.exprs[lex].looks or a.exprs[lex].nullable:
+        return lex
+    key = hash_of(a, DESCENTS, lex, 0)
+    found = get(a.known, key)
+    if found == MISSING:
+        bits, length, byte = Bits(), text_length(a, lex, True), next_first(a, lex, 0)
+        while byte < BYTE_VALUES:
+            end = next_cut(a, lex, byte)
+            if text_length(a, derive(a, lex, byte), True) < length:
+                for member in range(byte, end):
+                    add_byte(bits.members, member)
+            byte = next_first(a, lex, end)
+        found = put(a.known, key, make_set(a, bits.members))
+        bits.free()
+    return found
+
+
+@kernel
+def downhill(a: Arena, state: int) -> int:
+    """Likewise for a state."""
+    if a.states[state].opens:
+        return ANYTHING
+    key = hash_of(a, DOWNHILL, state, 0)
+    found = get(a.known, key)
+    if found != MISSING:
+        return found
+    distance, base = distance_of(a, state), a.stack.size
+    for index in range(a.states[state].begin, a.states[state].end):
+        thread = a.threads[index]
+        if thread.goal != ROOT and thread_distance(a, index) == distance:
+            a.stack.push(descents(a, thread.lex))
+        for goal in range(a.rows[thread.row].begin, a.rows[thread.row].end):
+            if through_goal(a, goal, thread.lex) == distance:
+                a.stack.push(descents(a, body_of(a, goal)))
+    return put(a.known, key, make_group(a, ALT, base))
+
+
+@kernel
+def seek_longest(a: Arena, node: int, state: int) -> None:
+    trie, ways = a.lexicon.trie, downhill(a, state)
+    for plain in range(1, -1, -1):
+        child = next_child(trie, node, MISSING, a.exprs[ways].first)
+        while child != MISSING and (a.work < _STEPS_FOR_A_TOKEN or a.best_token == MISSING):
+            below, byte = trie.nodes[child], trie.labels[child]
+            if (byte >= _PLAIN_BYTES_FROM) == plain and below.depth + below.height > a.best_length:
+                a.work += 1
+                target = step(a, state, byte, False)
+                if target != DEAD and distance_of(a, target) < distance_of(a, state):
+                    is_token = below.begin != below.own_end and below.depth > a.best_length
+                    if is_token and end_token(a, target) != DEAD:
+                        a.best_token = trie.tokens[below.begin]
+                        a.best_length = below.depth
+                    if below.children != 0:
+                        seek_longest(a, child, target)
+            child = next_child(trie, node, child, a.exprs[ways].first)
+
+
+@kernel
+def longest_downhill(a: Arena, state: int) -> int:
+    """A token, or MISSING."""
+    a.work = 0
+    a.best_token = MISSING
+    a.best_length = 0
+    seek_longest(a, 0, state)
+    return a.best_token
+
+
+@kernel
+def add_to_trail(a: Arena, state: int, token: int) -> None:
+    new = a.trail[a.trail.add()]
+    new.subject = state
+    new.token = token
+
+
+@kernel
+def reach_state(a: Arena, d: Detour, state: int, parent: int, token: int) -> None:
+    if state != DEAD and a.states[state].cost != IMPOSSIBLE and first_visit(d.reached, state):
+        index = d.visits.add()
+        new = d.visits[index]
+        new.subject = state
+        new.parent = parent
+        new.token = token
+        new.length = 0 if parent == MISSING else d.visits[parent].length + 1
+        steps = 0 if a.lexicon.gappy else new.length
+        heap_push(d.frontier, plus(distance_of(a, state), steps), index)
+
+
+@kernel
+def follow_detour(a: Arena, d: Detour, index: int) -> None:
+    begin = a.trail.size
+    a.trail.resize(begin + d.visits[index].length)
+    while d.visits[index].parent != MISSING:
+        visit = d.visits[index]
+        passed = a.trail[begin + visit.length - 1]
+        passed.token = visit.token
+        index = visit.parent
+        passed.subject = d.visits[index].subject
+
+
+@kernel
+def detour(a: Arena, start: int) -> int:
+    """Add to the trail a way to a nearer state, and give that state, or DEAD.
+
+    With a gappy vocabulary a nearer state may lead nowhere, so the way goes to one with a plan.
+    """
+    d, gappy, found = Detour(), a.lexicon.gappy, DEAD
+    reach_state(a, d, start, MISSING, MISSING)
+    while d.frontier.size > 0 and d.visits.size < (_MAX_GAPPY_DETOUR if gappy else _MAX_DETOUR):
+        index = heap_pop(d.frontier)
+        state = d.visits[index].subject
+        planned = a.states[state].accepting or (gappy and a.states[state].cost != MISSING)
+        if planned or (not gappy and distance_of(a, state) < distance_of(a, start)):
+            follow_detour(a, d, index)
+            found = state
+            break
+        swept = sweep(a, state, a.lexicon.longest if gappy else 1)
+        for i in range(swept.tokens.size):
+            if first_visit(d.reached, pair(index + 1, swept.landings[i])):
+                reach_state(a, d, advance(a, state, swept.tokens[i]), index, swept.tokens[i])
+        swept.free()
+    for index in range(d.visits.size if found == DEAD and d.frontier.size == 0 else 0):
+        a.states[d.visits[index].subject].cost = IMPOSSIBLE
+    d.free()
+    return found
+
+
+@kernel
+def step_of_plan(a: Arena, state: int) -> int:
+    """Add at least one token to the trail, and give the state after them."""
+    token = MISSING if a.lexicon.gappy else longest_downhill(a, state)
+    if token == MISSING:
+        return detour(a, state)
+    add_to_trail(a, state, token)
+    return advance(a, state, token)
+
+
+@kernel
+def cost_of(a: Arena, start: int) -> int:
+    """The end token is not counted."""
+    start_measuring(a)
+    state = start
+    a.trail.size = 0
+    while state != DEAD and a.states[state].cost == MISSING:
+        distance = distance_of(a, state)
+        if a.states[state].accepting or distance % PENALTY > _LONGEST_PLAN:
+            a.states[state].cost = distance % PENALTY
+        else:
+            state = step_of_plan(a, state)
+    cost = IMPOSSIBLE if state == DEAD else a.states[state].cost
+    for i in range(a.trail.size - 1, -1, -1):
+        passed = a.states[a.trail[i].subject]
+        if passed.cost == MISSING:
+            passed.cost = plus(cost, 1)
+            passed.plan = a.trail[i].token
+        cost = passed.cost
+    a.states[start].cost = cost
+    return cost
+
+
+@kernel
+def plan_of(a: Arena, state: int) -> int:
+    """The next token of the plan, or MISSING where the text can stop or has no way on."""
+    if cost_of(a, state) != IMPOSSIBLE and a.states[state].plan == MISSING:
+        if not a.states[state].accepting and step_of_plan(a, state) != DEAD:
+            a.states[state].plan = a.trail[0].token
+    return a.states[state].plan

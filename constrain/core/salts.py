@@ -1,0 +1,28 @@
+"""One number for each kind of key, so that different kinds can share a map."""
+
+(
+    CONDITION,
+    GUARDED,
+    DESCENTS,
+    DOWNHILL,
+    LEXEME,
+    CELL,
+    USED,
+    TALLY,
+    MEMORY,
+    AGENDA,
+    WAIT,
+    COMPLETION,
+    SCAN,
+    ROW,
+    THREAD,
+    THREADS,
+    STEP,
+    BOUNDARY,
+    TABLE,
+    TRIMMED,
+    EXITS,
+    UNION,
+    MASK,
+    BUDGET,
+) = range(100, 124)

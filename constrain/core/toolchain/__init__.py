@@ -1,0 +1,1 @@
+"""Turns the core's kernels into one native library, and keeps it on disk."""

@@ -1,0 +1,39 @@
+"""Questions that a front end asks the core about a symbol that it has made."""
+
+from __future__ import annotations
+
+from ..cursor import start_of
+from .expressions import Expr
+from .flatten import flatten
+from .rules import Symbol
+
+
+def has_text(symbol: Symbol) -> bool:
+    return start_of(flatten(symbol)) is not None
+
+
+def accepts(symbol: Symbol, data: bytes) -> bool:
+    start = start_of(flatten(symbol))
+    end = start and start.feed(data)
+    return end is not None and end.can_stop
+
+
+def some_texts(expr: Expr, limit: int) -> list[bytes]:
+    """Up to `limit` different texts. Fewer means that there are no more."""
+    start = start_of(flatten(expr))
+    texts: list[bytes] = []
+    branches = [(b"", start)]  # No two share a text, and each has one.
+    for text, cursor in branches:
+        if len(texts) >= limit or cursor is None:
+            break
+        rest = cursor.completion()
+        texts.append(text + rest)
+        for done in range(len(rest) + 1):
+            if len(branches) >= limit or cursor is None:
+                break
+            taken = rest[done : done + 1]
+            others = [bytes([byte]) for byte in cursor.next_bytes() if bytes([byte]) != taken]
+            prefix = text + rest[:done]
+            branches += [(prefix + byte, cursor.feed(byte)) for byte in others[:limit]]
+            cursor = cursor.feed(taken)
+    return texts
