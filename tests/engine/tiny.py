@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 
 import tokenizers
 import torch
@@ -95,3 +96,32 @@ def tiny_model(architecture="llama", *, seed=0, **options):
         torch.manual_seed(seed)
         model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     return model.eval()
+
+
+def token(text):
+    (found,) = tiny_tokenizer().encode(text)
+    return found
+
+
+def bigram_model(logits):
+    """A Llama whose logits after token `t` are `logits[t]`; or `logits`, whatever came before."""
+    size = len(tiny_tokenizer())
+    model = tiny_model(hidden_size=352, num_hidden_layers=1, rms_norm_eps=0.0)
+    layer = model.model.layers[0]
+    with torch.no_grad():
+        layer.self_attn.o_proj.weight.zero_()
+        layer.mlp.down_proj.weight.zero_()
+        model.model.embed_tokens.weight.copy_(torch.eye(size, 352))
+        model.model.norm.weight.fill_(352**-0.5)
+        model.lm_head.weight.zero_()
+        model.lm_head.weight[:, :size] = logits.expand(size, size).T
+    return model
+
+
+def logits_of(probabilities):
+    """From {text or token id: probability}. The other tokens are as good as impossible."""
+    logits = torch.full((len(tiny_tokenizer()),), -100.0)
+    for key, probability in probabilities.items():
+        if probability:
+            logits[token(key) if isinstance(key, str) else key] = math.log(probability)
+    return logits

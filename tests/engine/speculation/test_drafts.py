@@ -1,0 +1,78 @@
+"""What the sources guess, and how the trees back off."""
+
+import pytest
+
+from constrain import JsonSchema
+from constrain.cursor import Cursor
+from constrain.engine import Settings
+from constrain.engine.speculation.guesses import Spacing, guesses
+from constrain.engine.speculation.odds import Costs
+from tests.engine.tiny import bigram_model, logits_of, tiny_model, token
+
+FIELDS = {"a": {"type": "string"}, "size": {"type": "integer"}, "ok": {"enum": ["yes", "no"]}}
+SCHEMA = {
+    "type": "object",
+    "properties": FIELDS,
+    "required": list(FIELDS),
+    "additionalProperties": False,
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (b"", [b'{"a": "']),
+        (b'{"a":"x', [b'","size":']),
+        (b'{"a": "x', [b'", "size":']),
+        (b'{"a": "x", "size":', [b" "]),
+        (b'{\n    "a": "x",', [b'\n    "size":']),
+        (b'{\n  "a": "x",\n ', [b' "size":']),
+        (b'{"a": "x", "size": 12', [b', "ok": "no"', b', "ok": "yes']),
+        (b'{\n\t"a": "x",\n\t"size": 1,\n\t"ok": "y', [b'es"\n}']),
+    ],
+)
+def test_guesses_follow_the_spacing_so_far(text, expected):
+    cursor = Cursor.start(JsonSchema(SCHEMA)).feed(text)
+    assert [guess.data for guess in guesses(cursor, Spacing.of(text, text))] == expected
+
+
+def test_costs_are_fitted_through_noise():
+    costs = Costs(1 / 100)
+    for noise in (9, 0, 3, 1):
+        for tokens in (1, 2, 6, 12, 40, 200):
+            busy = 50 if tokens == 6 else 0
+            costs.note(tokens, 30 + 2 * tokens + noise + busy)
+    assert (costs.share, costs.fixed_seconds) == pytest.approx((2 / 30, 30))
+
+
+@pytest.fixture
+def steady_costs(monkeypatch):
+    """A token adds a sixteenth to a pass, and a draft model's pass takes as long as the target's."""
+
+    def note(self, tokens, seconds):
+        self.passes, self.fixed_seconds = self.passes + 1, 1
+
+    monkeypatch.setattr(Costs, "note", note)
+
+
+def test_ngrams_copy_from_the_prompt(make_engine, steady_costs):
+    letters = "ABCDEFGHIJKMNOPQRSTUVW"
+    table = logits_of({"A": 1}).repeat(350, 1)
+    for before, after in zip(letters, letters[1:], strict=False):
+        table[token(before)] = logits_of({after: 1})
+    result = make_engine(bigram_model(table)).generate(letters + " ", Settings(max_tokens=22))
+    assert result.text == letters and result.forward_passes <= 10
+
+
+def test_drafts_that_fail_die_out(make_engine, steady_costs):
+    engine = make_engine(bigram_model(logits_of(dict.fromkeys("ABCDEFGHIJKMNOPQRSTUVWXYZ", 0.04))))
+    results = engine.generate_batch(
+        ["x"] * 16, [Settings(max_tokens=100, seed=s) for s in range(16)]
+    )
+    assert sum(result.drafted_tokens for result in results) < 0.03 * 1600
+
+
+def test_a_draft_model_that_does_not_pay_is_only_tried_now_and_then(make_engine, steady_costs):
+    engine = make_engine(draft_model=tiny_model(seed=5))
+    settings = Settings(max_tokens=150, seed=0, ignore_eos=True, speculate=["model"])
+    assert 0 < engine.generate("x", settings).drafted_tokens < 30
