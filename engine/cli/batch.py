@@ -129,7 +129,7 @@ def _identity(args: argparse.Namespace, job: Job) -> dict[str, Any]:
         "raw": args.raw,
         "model": job.model.identity(),
         "dtype": args.dtype,
-        "constraint": [source, args.regex, args.choice, args.start, args.indent_after],
+        "constraint": [source, args.regex, args.choice, args.start, args.indentation],
         "imported grammar": [_digest(path) for paths in imports for path in paths],
         "whitespace": args.whitespace or "flexible",
         "property order": args.property_order or "schema",

@@ -107,9 +107,10 @@ def add_constraint(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--start", type=text, metavar="RULE", help="a grammar's first rule")
     group.add_argument(
-        "--indent-after",
-        metavar="TERMINAL",
-        help="in a Lark grammar with _INDENT and _DEDENT, the line break, such as _NEWLINE",
+        "--indentation",
+        action="store_const",
+        const=True,
+        help="for a Lark grammar that declares _INDENT and _DEDENT",
     )
     parser.add_argument("--encoding", help="of files that are neither UTF-8 nor UTF-16")
 
@@ -119,9 +120,7 @@ def constraint_of(
 ) -> constrain.Constraint | None:
     """The constraint that the flags give, or else the one in `file`, of whichever kind."""
     schema_options = _given(args, ("whitespace", "property_order"))
-    grammar_options = _given(args, ("start", "import_paths"))
-    if args.indent_after is not None:
-        grammar_options["indenter"] = _indenter(args.indent_after)
+    grammar_options = _given(args, ("start", "import_paths", "indentation"))
     if path := args.schema or args.grammar or file:
         return read_constraint(
             path,
@@ -133,7 +132,7 @@ def constraint_of(
     if schema_options:
         raise InputError("--whitespace and --property-order need a schema")
     if grammar_options:
-        raise InputError("--start, --import-path and --indent-after need a grammar")
+        raise InputError("--start, --import-path and --indentation need a grammar")
     if args.regex is None and args.choice is None:
         return None
     try:
@@ -142,14 +141,6 @@ def constraint_of(
     except constrain.ConstraintError as error:
         raise InputError(f"{'--choice' if args.choice else '--regex'}: {error}") from None
     return constraint
-
-
-def _indenter(line_break: str) -> Any:
-    from lark.indenter import PythonIndenter
-
-    indenter = PythonIndenter()
-    indenter.NL_type = line_break
-    return indenter
 
 
 def add_sampling(parser: argparse.ArgumentParser, **defaults: Any) -> argparse._ArgumentGroup:

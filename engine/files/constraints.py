@@ -65,9 +65,9 @@ def read_constraint(
         if schema_options and not is_schema:
             raise InputError("--whitespace and --property-order are for schemas only")
         if grammar_options and is_schema:
-            raise InputError("--start, --import-path and --indent-after are for grammars only")
+            raise InputError("--start, --import-path and --indentation are for grammars only")
         if kind == "gbnf" and set(grammar_options or ()) - {"start"}:
-            raise InputError("--import-path and --indent-after are for Lark grammars only")
+            raise InputError("--import-path and --indentation are for Lark grammars only")
         if not is_schema:
             reader = constrain.Gbnf if kind == "gbnf" else constrain.Lark
             return _checked(reader(text, **grammar_options or {}))

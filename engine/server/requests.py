@@ -24,7 +24,7 @@ _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _TokenId = Annotated[str, Field(pattern="^[0-9]{1,9}$")]
 _Schema = dict[str, Any]
 _T = TypeVar("_T")
-_List = Annotated[list[_T], pydantic.FailFast()]  # A million faults take seconds to list.
+_List = Annotated[list[_T], Field(fail_fast=True)]  # A million faults take seconds to list.
 
 
 class _Shape(pydantic.BaseModel):
