@@ -1,4 +1,4 @@
-"""The vocabulary for engines that decode a reply as the continuation of its prompt."""
+"""Makes a vocabulary agree with an engine: its end tokens, and its way of decoding."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from typing import Any
 from constrain import Vocabulary
 
 
-def continuing(tokenizer: Any, *ends: int | Iterable[int] | None) -> Vocabulary:
-    """Such an engine keeps a first token's space, so the constraint has to see it too.
+def listed(*ends: int | Iterable[int] | None) -> list[int] | None:
+    """The end tokens from each place where an engine keeps them, in whatever shape it has."""
+    groups = [[own] if isinstance(own, int) else sorted(own) for own in ends if own is not None]
+    return [token for group in groups for token in group] or None
 
-    `ends` are the places where the engine keeps end tokens, in whatever shape each has.
-    """
-    listed = [[own] if isinstance(own, int) else sorted(own) for own in ends if own is not None]
-    ids = [token for own in listed for token in own]
-    vocabulary = Vocabulary.from_transformers(tokenizer, eos_token_ids=ids or None)
+
+def continuing(tokenizer: Any, *ends: int | Iterable[int] | None) -> Vocabulary:
+    """For an engine that decodes a reply after its prompt, and so keeps a first token's space."""
+    vocabulary = Vocabulary.from_transformers(tokenizer, eos_token_ids=listed(*ends))
     return _keeping_space(vocabulary) if vocabulary.drops_leading_space else vocabulary
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import constrain
 
 from ._engines import load
+from ._vocabularies import listed
 
 __all__ = ["logits_processor"]
 
@@ -22,7 +23,7 @@ def logits_processor(
     processor = constrain.LogitsProcessor(
         constraint,
         tokenizer,
-        eos_token_ids=sorted(getattr(tokenizer, "eos_token_ids", None) or ()) or None,
+        eos_token_ids=listed(getattr(tokenizer, "eos_token_ids", None)),
         max_tokens=max_tokens,
     )
 

@@ -46,6 +46,13 @@ class Token(Constraint):
         return f"Token({self.name!r})"
 
 
+class _Marker(Literal):
+    """The text, or the special token of that name where the vocabulary has one."""
+
+    def _lower(self) -> Symbol:
+        return rules.alternatives(super()._lower(), Special(self.text, optional=True))
+
+
 class Text(Constraint):
     """Free text, up to and including the first of the markers in `until`.
 
@@ -80,7 +87,7 @@ class Text(Constraint):
             if body not in states:
                 states[body] = len(states) + 2
                 graph.edges.append((0, self._limited(body), states[body]))
-            graph.edges.append((states[body], as_part(marker, "until")._lower(), 1))
+            graph.edges.append((states[body], as_marker(marker)._lower(), 1))
         return graph
 
     def _limited(self, body: Expr) -> Symbol:
@@ -212,6 +219,10 @@ def as_part(part: object, place: str) -> Constraint:
             "wrap a schema or a type in JsonSchema(...), and unpack a list with *"
         )
     return part
+
+
+def as_marker(marker: str | Token) -> Constraint:
+    return marker if isinstance(marker, Token) else _Marker(marker)
 
 
 def spelling(marker: str | Token) -> str:

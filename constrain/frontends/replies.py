@@ -13,6 +13,7 @@ from .composition import (
     Sequence,
     Text,
     Token,
+    as_marker,
     as_part,
     checked_count,
     checked_marker,
@@ -72,7 +73,7 @@ class Reasoning(_Reply):
         max_tokens: int | None = None,
     ) -> None:
         self.answer = _constraint(answer, "answer")
-        opening = "" if start is None else checked_marker(start, "start")
+        opening = "" if start is None else as_marker(checked_marker(start, "start"))
         thought = Text(until=checked_marker(end, "end"), max_tokens=max_tokens)
         super().__init__(Sequence(opening, thought, _Gap(), self.answer))
 
@@ -112,7 +113,7 @@ class ToolCalls(_Reply):
         if max_calls is not None and checked_count(max_calls, "max_calls") < min_calls:
             raise ConstraintError(f"max_calls is {max_calls}, below min_calls; raise it")
         start = checked_marker(start, "start")
-        closing = "" if end is None else checked_marker(end, "end")
+        closing = "" if end is None else as_marker(checked_marker(end, "end"))
         lead, head, tail, trail = _cut_template(template)
         self._heads = {head.replace("$name", _checked_name(name)): name for name in tools}
         self._free_text = free_text
@@ -120,7 +121,7 @@ class ToolCalls(_Reply):
             Sequence(filled, _tool(name, tools[name]), tail.replace("$name", name))
             for filled, name in self._heads.items()
         ]
-        opening = Text(until=start) if free_text else start
+        opening = Text(until=start) if free_text else as_marker(start)
         call = Sequence(opening, _optional(lead), OneOf(*calls), _optional(trail), closing)
         if free_text:
             body = Sequence(

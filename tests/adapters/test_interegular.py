@@ -23,7 +23,7 @@ def test_it_allows_what_re_does(pattern):
 
 
 def test_intersections_and_complements_carry_over():
-    machine = fsm(".*a.*") & ~fsm(".*bb.*") & fsm(".{1,3}")
+    machine = fsm(".*a.*") & fsm(".*bb.*").everythingbut() & fsm(".{1,3}")
     assert list(filter(constraint(machine).matches, TEXTS)) == list(filter(machine.accepts, TEXTS))
 
 

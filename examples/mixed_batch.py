@@ -1,0 +1,18 @@
+"""One batch, in which each request has its own constraint and settings."""
+
+import constrain
+from constrain.engine import Engine, Settings
+
+colours = constrain.JsonSchema({"type": "array", "items": {"type": "string"}, "maxItems": 3})
+year = constrain.Regex(r"[12][0-9]{3}")
+requests = {
+    "List three colours as JSON.": Settings(logits_processor=colours, temperature=0, max_tokens=24),
+    "In which year did World War II end?": Settings(logits_processor=year, beams=3),
+    "Write a line about the sea.": Settings(seed=1, top_p=0.9, stop=".", max_tokens=24),
+}
+
+engine = Engine("HuggingFaceTB/SmolLM2-135M-Instruct")
+prompts = [[{"role": "user", "content": question}] for question in requests]
+results = engine.generate_batch(prompts, list(requests.values()))
+for question, result in zip(requests, results, strict=True):
+    print(f"{question}\n  {result.value!r} ({result.finish_reason})")

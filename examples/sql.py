@@ -1,0 +1,52 @@
+"""Turn questions into SQL that runs: the grammar knows the table's columns and their types."""
+
+import sqlite3
+
+from constrain.engine import Engine, Settings
+
+import constrain
+
+TABLE = "CREATE TABLE books (title TEXT, author TEXT, year INTEGER, price REAL)"
+BOOKS = [
+    ("Emma", "Jane Austen", 1815, 7.5),
+    ("Persuasion", "Jane Austen", 1817, 6.0),
+    ("Middlemarch", "George Eliot", 1871, 11.0),
+    ("Dracula", "Bram Stoker", 1897, 8.25),
+]
+QUESTIONS = [
+    "What is the average price of the books?",
+    "List the titles of the books with a year after 1850.",
+]
+
+query = constrain.Lark(r"""
+    start: "SELECT " results " FROM books" where? order? limit? ";"
+    results: "*" | result (", " result)~0..3
+    result: column | "COUNT(*)" | FUNCTION "(" NUMERIC ")"
+    where: " WHERE " test ((" AND " | " OR ") test)~0..2
+    test: NUMERIC " " COMPARISON " " NUMBER | TEXTUAL (" = " | " LIKE ") STRING
+    order: " ORDER BY " column (" ASC" | " DESC")?
+    limit: " LIMIT " /[1-9][0-9]{0,3}/
+    ?column: NUMERIC | TEXTUAL
+
+    NUMERIC: "year" | "price"
+    TEXTUAL: "title" | "author"
+    FUNCTION: "AVG" | "MIN" | "MAX" | "SUM"
+    COMPARISON: "=" | "<" | ">" | "<=" | ">="
+    NUMBER: /[0-9]{1,6}(\.[0-9]{1,2})?/
+    STRING: /'[\w %]{0,40}'/
+""")
+
+database = sqlite3.connect(":memory:")
+database.execute(TABLE)
+database.executemany("INSERT INTO books VALUES (?, ?, ?, ?)", BOOKS)
+
+prompts = [
+    [{"role": "user", "content": f"{TABLE};\n\nWrite one SQL query. {question}"}]
+    for question in QUESTIONS
+]
+with Engine("HuggingFaceTB/SmolLM2-135M-Instruct") as engine:
+    settings = Settings(logits_processor=query, max_tokens=48, temperature=0)
+    results = engine.generate_batch(prompts, settings)
+
+for question, result in zip(QUESTIONS, results, strict=True):
+    print(question, result.text, database.execute(result.text).fetchall(), sep="\n", end="\n\n")

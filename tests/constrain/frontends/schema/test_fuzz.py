@@ -1,0 +1,109 @@
+"""Random schemas against `jsonschema`, in both directions, and damaged ones against crashes."""
+
+import functools
+import itertools
+import json
+import random
+
+import pytest
+
+from constrain import ConstraintError, JsonSchema, Vocabulary
+from constrain.cursor import Cursor
+from tests.constrain.frontends.regex.checks import seeds, walked_texts
+from tests.constrain.frontends.schema.oracle import dumps, has_text, validator
+from tests.constrain.frontends.schema.random_schemas import (
+    NAMES,
+    RandomSchema,
+    damaged,
+    random_value,
+)
+
+_LIKELY = b'"]}],:abc1x02'
+
+
+@functools.cache
+def json_vocabulary():
+    """Every byte, and enough short words that walks meet the same keys and items again."""
+    words = [*(f'"{name}"' for name in NAMES), '":', '",', '"]', '"}', ',"', "[]", "{}", "1,", "1]"]
+    tokens = [*(bytes([byte]) for byte in range(256)), *(word.encode() for word in words), None]
+    return Vocabulary(tokens, eos_token_ids=[len(tokens) - 1])
+
+
+def wander(constraint, rng, steps):
+    """A text that starts with random bytes, under no budget. Asserts that none is a dead end."""
+    cursor, text = Cursor.start(constraint), b""
+    for _ in range(steps):
+        allowed = cursor.next_bytes()
+        assert allowed or cursor.can_stop, f"dead end after {text}"
+        if not allowed:
+            break
+        likely = [byte for byte in allowed if byte in _LIKELY]
+        byte = bytes([rng.choice(likely if likely and rng.random() < 0.8 else allowed)])
+        cursor, text = cursor.feed(byte), text + byte
+    return (text + cursor.completion()).decode()
+
+
+def reorderings(value):
+    if isinstance(value, dict):
+        for names in itertools.permutations(value):
+            for parts in itertools.product(*(reorderings(value[name]) for name in names)):
+                yield dict(zip(names, parts, strict=True))
+    elif isinstance(value, list):
+        yield from map(list, itertools.product(*map(reorderings, value)))
+    else:
+        yield value
+
+
+def compare_with_oracle(seed):
+    """False if the schema is refused, for one of the stated limits."""
+    rng = random.Random(seed)
+    made = RandomSchema(rng)
+    is_valid = validator(made.root)
+    try:
+        any_order = JsonSchema(made.root, property_order="any")
+        ordered = JsonSchema(made.root, whitespace="compact")
+    except ConstraintError as error:
+        assert "uniqueItems" in str(error) or "limit" in str(error)
+        return False
+    possible = has_text(any_order)
+    assert has_text(ordered) == possible
+    for _ in range(25):
+        value = random_value(rng, made.kind if rng.random() < 0.9 else None)
+        valid = is_valid(dumps(value))
+        assert (possible and any_order.matches(dumps(value))) == valid, dumps(value)
+        orders = list(itertools.islice(reorderings(value), 200))
+        if possible and len(orders) < 200:
+            texts = (json.dumps(v, ensure_ascii=False, separators=(",", ":")) for v in orders)
+            assert any(map(ordered.matches, texts)) == valid, dumps(value)
+    for constraint in (any_order, ordered) * possible:
+        texts = [wander(constraint, rng, steps) for steps in (0, 5, 10, 20, 40)]
+        texts += walked_texts(constraint, json_vocabulary(), rng, 3, (12, 30, 60))
+        for text in texts:
+            assert is_valid(text), text
+    return True
+
+
+@seeds(250, 20_000)
+def test_random_schemas_agree_with_jsonschema(seeds):
+    compared = 0
+    for seed in seeds:
+        try:
+            compared += compare_with_oracle(seed)
+        except AssertionError as error:
+            pytest.fail(f"seed {seed}, {RandomSchema(random.Random(seed)).root}: {error}")
+    assert compared > 0.9 * len(seeds)
+
+
+@seeds(600, 100_000)
+def test_a_damaged_schema_is_compiled_or_refused_with_a_pointer(seeds):
+    refused = 0
+    for seed in seeds:
+        rng = random.Random(seed)
+        try:
+            constraint = JsonSchema(damaged(rng, RandomSchema(rng).root))
+            assert all(pointer.startswith("#") for pointer, _ in constraint.annotations)
+            constraint.matches("{}")
+        except ConstraintError as error:
+            assert str(error).startswith("#"), f"seed {seed}: {error}"
+            refused += 1
+    assert 0.2 < refused / len(seeds) < 0.8

@@ -1,0 +1,139 @@
+"""Python types: what pydantic writes is allowed, and what is allowed pydantic can read."""
+
+import dataclasses
+import datetime
+import enum
+import pickle
+import random
+import uuid
+from decimal import Decimal
+from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
+
+import pydantic
+import pytest
+from pydantic import BaseModel, Field
+
+from constrain import ConstraintError, JsonSchema
+from tests.constrain.frontends.schema.oracle import check_texts
+from tests.constrain.frontends.schema.test_fuzz import wander
+
+T = TypeVar("T")
+
+
+class Colour(enum.IntEnum):
+    RED = 1
+    BLUE = 2
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int = Field(9, ge=1, le=9, alias="livesLeft")
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+    tricks: set[Literal["sit", "roll"]] = set()
+
+
+class Tree(BaseModel):
+    value: float
+    children: list["Tree"] = []
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    y: int = 0
+
+
+class Pair(NamedTuple):
+    left: int
+    right: str
+
+
+class Folder(TypedDict):
+    name: str
+    inside: NotRequired[list["Folder"]]
+
+
+Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
+NOON = datetime.datetime(2024, 2, 29, 12)
+
+EXAMPLES = [
+    (Pet, Cat(livesLeft=3)),
+    (Pet, Dog(tricks={"sit", "roll"})),
+    (Tree, Tree(value=1e-9, children=[Tree(value=2)])),
+    (Page[Point], Page[Point](items=[Point(1, 2)])),
+    (Pair, Pair(1, "a")),
+    (Folder, {"name": "a", "inside": [{"name": "b"}]}),
+    (dict[str, Folder] | None, {"x": {"name": "a"}}),
+    (Colour, Colour.BLUE),
+    (tuple[int, bool, None], (1, True, None)),
+    (Annotated[frozenset[int], Field(min_length=2)], frozenset({1, 2})),
+    (dict[int, str], {-3: "a"}),
+    (dict[Colour, bool], {Colour.RED: True}),
+    (dict[Annotated[int, Field(ge=2, lt=5)], bool], {4: True}),
+    (dict[Annotated[str, Field(pattern="^a")], int], {"ab": 1}),
+    (dict[uuid.UUID, int], {uuid.UUID(int=5): 1}),
+    (Annotated[float, Field(gt=0, lt=1)], 0.1 + 0.2),
+    (pydantic.FiniteFloat, 1e300),
+    (Decimal, Decimal("-12.50")),
+    (Annotated[Decimal, Field(max_digits=5, decimal_places=2, gt=0)], Decimal("123.45")),
+    (Annotated[Decimal, Field(max_digits=3)], Decimal("1.25")),
+    (datetime.datetime, NOON.replace(tzinfo=datetime.UTC)),
+    (pydantic.NaiveDatetime, NOON),
+    (datetime.date, NOON.date()),
+    (datetime.timedelta, datetime.timedelta(days=2)),
+    (pydantic.HttpUrl, pydantic.HttpUrl("https://example.com/a?b=c")),
+    (pydantic.AnyUrl, pydantic.AnyUrl("ftp://example.com/a")),
+    (pydantic.PostgresDsn, pydantic.PostgresDsn("postgres://me:secret@example.com:5432/db")),
+    (Annotated[bytes, Field(max_length=3)], b"abc"),
+    (complex, 1 + 2j),
+]
+
+
+@pytest.mark.parametrize(("annotation", "value"), EXAMPLES, ids=lambda each: str(each)[:30])
+def test_values_round_trip_and_every_text_parses(annotation, value):
+    constraint = JsonSchema(annotation)
+    text = pydantic.TypeAdapter(type(value)).dump_json(value, by_alias=True).decode()
+    assert constraint.parse(text) == value
+    rng = random.Random(0)
+    for steps in range(40):
+        constraint.parse(wander(constraint, rng, steps))
+
+
+def test_a_type_gets_its_own_fields_only():
+    check_texts(Point, ['{"x": 1}'], ['{"x": 1, "z": 1}', '{"y": 1}'])
+    check_texts(Folder, ['{"name": ""}'], ['{"name": "", "z": 1}', "{}"])
+    check_texts(Cat, ['{"livesLeft": 1}'], ['{"lives": 1}'])
+    check_texts(Pet, ['{"kind": "dog"}'], ["{}", '{"livesLeft": 1}'])
+
+    class Open(BaseModel, extra="allow"):
+        a: int
+
+    assert JsonSchema(Open).parse('{"a": 1, "z": 2}').z == 2
+
+
+def test_a_float_cannot_round_onto_an_excluded_bound():
+    check_texts(Annotated[float, Field(gt=0, lt=1)], ["1e-300"], ["1e-400", "0." + "9" * 17])
+
+
+def test_types_with_one_schema_are_different_constraints():
+    twins = [dataclasses.make_dataclass("Twin", [("a", int)]) for _ in range(2)]
+    assert [type(JsonSchema(twin).parse('{"a": 1}')) for twin in twins] == twins
+    copy = pickle.loads(pickle.dumps(JsonSchema(Point)))
+    assert copy == JsonSchema(Point) != JsonSchema(JsonSchema(Point).schema)
+    assert copy.parse('{"x": 1}') == Point(1)
+
+
+def test_what_pydantic_cannot_do_is_a_clear_error():
+    with pytest.raises(ConstraintError, match=r"pydantic can't describe <class 'random\.Random'>"):
+        JsonSchema(random.Random)
+    with pytest.raises(ConstraintError, match="expected a schema"):
+        JsonSchema(Point(1))
+    with pytest.raises(ConstraintError, match=r"^#/0: .* own validation fails"):
+        JsonSchema(list[pydantic.PastDate]).parse('["9999-01-01"]')

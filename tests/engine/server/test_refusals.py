@@ -1,0 +1,185 @@
+import copy
+import json
+import random
+import socket
+
+import openai
+import pytest
+
+from tests.engine.server.clients import CHAT, COMPLETIONS, HELLO
+
+
+def tool(name="f", **parameters):
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+def schema_format(schema):
+    return {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"reasoning_effort": "low"}, "reasoning_effort"),
+        ({"guided_regex": "a"}, "guided_regex"),
+        ({"store": True}, "store"),
+        ({"modalities": ["audio"]}, "modalities[0]"),
+        ({"temperature": "hot"}, "temperature"),
+        ({"min_p": 3}, "min_p"),
+        ({"n": 0}, "n"),
+        ({"stop": [""]}, "stop"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"max_completion_tokens": 5000}, "max_completion_tokens"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"logit_bias": {"999999": 1}}, "logit_bias"),
+        ({"stream_options": {"include_usage": True}}, "stream_options"),
+        ({"messages": []}, "messages"),
+        ({"messages": [{"role": "user"}]}, "messages[0].content"),
+        ({"messages": [{"role": "user", "content": "\x01" * 3000}]}, "messages"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
+            "messages[0].content[0].type",
+        ),
+        ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
+        ({"response_format": schema_format({"type": "text"})}, "response_format"),
+        ({"response_format": schema_format(False), "stream": True}, "response_format"),
+        ({"structured_outputs": {"regex": r"(a)\1"}}, "structured_outputs.regex"),
+        ({"structured_outputs": {"grammar": "start: a"}}, "structured_outputs.grammar"),
+        ({"structured_outputs": {"regex": "a", "choice": ["a"]}}, "structured_outputs"),
+        ({"structured_outputs": {"regex": "[a-z]{900}"}, "stream": True}, "max_tokens"),
+        ({"tools": [tool(), tool()]}, "tools[1].function.name"),
+        ({"tools": [tool(), tool("g", required=1)]}, "tools[1].function.parameters"),
+        ({"tools": [tool()], "tool_choice": tool("g")}, "tool_choice"),
+        ({"tool_choice": "required"}, "tool_choice"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_chat_refusal_names_the_parameter(server, fields, param):
+    error = server.refusal(CHAT, {"messages": HELLO} | fields)
+    assert (error.param, error.type) == (param, "invalid_request_error")
+    assert error.message.startswith(param + ": ")
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"prompt": [10**9]}, "prompt"),
+        ({"prompt": [-1]}, "prompt"),
+        ({"prompt": []}, "prompt"),
+        ({"prompt": ["a", 1]}, "prompt"),
+        ({"suffix": "x"}, "suffix"),
+        ({"best_of": 3}, "best_of"),
+        ({"logprobs": 21}, "logprobs"),
+    ],
+)
+def test_a_completion_refusal_names_the_parameter(server, fields, param):
+    assert server.refusal(COMPLETIONS, {"prompt": "a"} | fields).param == param
+
+
+@pytest.mark.parametrize(
+    "body", [b"", b"{", b"[]", b"\xff", b'{"n": NaN}', b"[" * 100_000], ids=len
+)
+def test_a_body_that_is_no_json_object(server, body):
+    assert server.refusal(CHAT, body).code == "invalid_json"
+
+
+def test_a_request_reads_no_file_and_opens_no_connection(server, tmp_path):
+    (tmp_path / "s.json").write_text('{"const": 1}')
+    (tmp_path / "words.lark").write_text('WORD: "x"')
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/s.json"
+        for outputs in (
+            {"json": {"$ref": address}},
+            {"json": {"$ref": (tmp_path / "s.json").as_uri()}},
+            {"json": {"$id": address, "$ref": "other.json"}},
+            {"json": str(tmp_path / "s.json")},
+            {"grammar": f"start: WORD\n%import {'.'.join(tmp_path.parts[1:])}.words.WORD"},
+            {"grammar": "start: WORD\n%import .words.WORD"},
+        ):
+            error = server.refusal(CHAT, {"messages": HELLO, "structured_outputs": outputs})
+            assert error.code == "invalid_constraint"
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_the_key(server):
+    with pytest.raises(openai.AuthenticationError):
+        server.client.with_options(api_key="wrong").models.list()
+    assert server.ask(CHAT, {"messages": HELLO}, headers={})[0] == 401
+    assert server.ask("/health", headers={}) == (200, '{"status":"ok"}')
+
+
+def test_a_body_past_the_limit(server):
+    with pytest.raises(openai.APIStatusError, match="limit of 200,000 bytes") as caught:
+        server.chat(user="x" * 5_000_000)
+    assert caught.value.status_code == 413
+    server.refusal(CHAT, iter([b" " * 50_000] * 5), 413)  # in chunks, with no length declared
+
+
+def test_an_unknown_route(server):
+    assert "/v1/embeddings" in server.refusal("/v1/embeddings", {}, 404).message
+
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    10**30,
+    0.5,
+    1e-320,
+    "",
+    "\ud800",
+    "\0",
+    [],
+    [[]],
+    {},
+    {"\ud800": 1},
+]
+FULL_REQUESTS = {
+    CHAT: {
+        "messages": [
+            {"role": "user", "name": "a", "content": [{"type": "text", "text": "b"}]},
+            {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]},
+            {"role": "tool", "tool_call_id": "1", "content": "c"},
+        ],
+        "tools": [tool(properties={"a": {"enum": ["b"]}})],
+        "tool_choice": "auto",
+        "logprobs": True,
+        "top_logprobs": 1,
+        "response_format": schema_format({"const": 1}),
+    },
+    COMPLETIONS: {
+        "prompt": [[40, 41], "a"],
+        "echo": True,
+        "logprobs": 1,
+        "stop": ["a"],
+        "stop_token_ids": [5],
+        "logit_bias": {"5": 1},
+        "structured_outputs": {"choice": ["a"]},
+        "seed": 1, "top_k": 1, "top_p": 1, "temperature": 1, "repetition_penalty": 1, "n": 1,
+    },
+}
+
+
+def places(node):
+    for key in list(node) if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+@pytest.mark.parametrize("count", [120, pytest.param(4000, marks=pytest.mark.slow)])
+def test_no_odd_value_causes_a_fault(server, count):
+    rng, statuses = random.Random(count), set()
+    for _ in range(count):
+        path = rng.choice([CHAT, COMPLETIONS])
+        body = copy.deepcopy(FULL_REQUESTS[path]) | {"max_tokens": 3, "stream": rng.random() < 0.3}
+        holder, key = rng.choice(list(places(body)))
+        holder[key] = rng.choice(ODD_VALUES)
+        status, text = server.ask(path, body)
+        assert status in (200, 400), (json.dumps(body), text)
+        assert "could not be compiled" not in text, json.dumps(body)
+        statuses.add(status)
+    assert statuses == {200, 400}
