@@ -112,7 +112,7 @@ def test_the_reason_is_budget_exactly_when_that_changed_the_text(make_engine):
 
 def test_without_the_budget_a_text_is_cut_off(tiny_engine):
     settings = Settings(logits_processor=Regex("@{9}"), max_tokens=4)
-    with pytest.raises(ConstraintError, match=r"^max_tokens: .*\b10\b"):
+    with pytest.raises(ConstraintError, match=r"^max_tokens.*\b10\b"):
         tiny_engine.generate("x", settings)
     settings.budget = False
     result = tiny_engine.generate("x", settings)

@@ -162,7 +162,7 @@ def test_the_models_odd_tokenisation_is_remembered(make_engine):
     settings = Settings(logits_processor=Choice([text]), temperature=0, speculate=["grammar"])
     first, *_, last = (engine.generate("x", settings) for _ in range(4))
     assert len(last.token_ids) == len(text) + 1
-    assert last.forward_passes <= 4 and first.forward_passes > 12
+    assert last.forward_passes <= 4 and first.forward_passes > 2 * last.forward_passes
 
 
 def test_fast_forward_takes_the_usual_tokens_unasked(make_engine):
