@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -174,10 +175,12 @@ def sampling_of(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def naming_the_flag(refusal: str) -> str:
-    """The engine's refusals open with the name of a setting or of an option of its own."""
-    field, _, why = refusal.partition(": ")
-    is_flag = field in (*_SETTINGS, "model", "device", "dtype", "draft_model", "kv_cache_bytes")
-    return f"{_flag(field)}: {why}" if is_flag else refusal
+    """The engine's refusals name its settings: as the opening word, as `name`, or as name=value."""
+    names = "|".join((*_SETTINGS, "model", "device", "dtype", "draft_model", "kv_cache_bytes"))
+    refusal = re.sub(rf"(?<!\S)({names})=(?=\d)", lambda found: _flag(found[1]) + " ", refusal)
+    return re.sub(
+        rf"^({names})(?=: )|`({names})`", lambda found: _flag(found[1] or found[2]), refusal
+    )
 
 
 def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:

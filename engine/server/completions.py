@@ -19,10 +19,10 @@ MAX_TEXTS = 1024  # prompts times `n`
 def prompts_of(request: CompletionRequest) -> list[str | list[int]]:
     def is_prompt(value: Any) -> bool:
         is_ids = isinstance(value, list) and all(type(token) is int for token in value)
-        return is_ids or isinstance(value, str)
+        return (is_ids and bool(value)) or isinstance(value, str)
 
     prompts: list[Any] = [request.prompt] if is_prompt(request.prompt) else list(request.prompt)
-    if not all(map(is_prompt, prompts)):
+    if not prompts or not all(map(is_prompt, prompts)):
         raise ApiError("give a text, token ids, or a list of either", "prompt")
     if len(prompts) * request.n > MAX_TEXTS:
         raise ApiError(f"the prompts times `n` are past the limit of {MAX_TEXTS}", "prompt")

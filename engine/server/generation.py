@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import re
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -38,8 +39,9 @@ def naming(params: dict[str, str]) -> Iterator[None]:
     try:
         yield
     except constrain.ConstraintError as error:
-        field, _, why = str(error).partition(": ")
+        field = re.split(": |=", str(error))[0]
         if field in params or field in Settings.__slots__:
+            why = str(error).removeprefix(f"{field}: ")
             raise ApiError(why, params.get(field, field)) from None
         raise ApiError(str(error), params.get("")) from None
     except GenerationError as error:

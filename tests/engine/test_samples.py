@@ -39,5 +39,14 @@ def test_samples_of_a_recursive_grammar():
     assert len(trees) == 4
 
 
+def test_samples_of_a_grammar_keep_its_keywords_apart_from_names():
+    grammar = '''start: "SELECT" NAME ("," NAME)* "FROM" NAME
+    NAME: /[A-Za-z]+/
+    %ignore " "'''
+    *walks, shortest = sample_texts(constrain.Lark(grammar), 4)
+    assert [bool(re.fullmatch("SELECT [a-z ,]+ FROM [a-z]+", text)) for text in walks] == [True] * 3
+    assert len(shortest) == len("SELECTaFROMa")
+
+
 def test_there_may_be_fewer_texts_than_were_asked_for():
     assert sorted(sample_texts(constrain.Choice(["a", "ab", ""]), 5)) == ["", "a", "ab"]

@@ -103,7 +103,7 @@ def test_resuming_drops_a_torn_line_and_refuses_any_change(cli, argv):
         (["--template", "{body}"], "no column 'body' (found 'id', 'text')"),
         (["--template", 'As {"a": 1}: {text}'], "--template: line 1, column 4: "),
         (["--id-column", "key"], "no column 'key'"),
-        (["--max-tokens", 2], "--max-tokens: "),
+        (["--max-tokens", 2], "--max-tokens 2 is too few"),
         (["-o", "in.jsonl"], "can't be one of the job's inputs"),
         (["-o", "no/out.jsonl"], "No such file"),
     ],

@@ -64,7 +64,10 @@ def is_object(text):
             lambda t: t.strip("()") == "x" == t[len(t) // 2],
         ),
         ({"json": {"type": "boolean"}}, ["true", "false"].__contains__),
-        ({"json": '{"const": [1, 2]}', "disable_any_whitespace": True}, "[1, 2]".__eq__),
+        (
+            {"json": '{"const": [true, null]}', "disable_any_whitespace": True},
+            "[true, null]".__eq__,
+        ),
         ({"json_object": True}, is_object),
     ],
 )

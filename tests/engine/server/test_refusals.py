@@ -158,7 +158,12 @@ FULL_REQUESTS = {
         "stop_token_ids": [5],
         "logit_bias": {"5": 1},
         "structured_outputs": {"choice": ["a"]},
-        "seed": 1, "top_k": 1, "top_p": 1, "temperature": 1, "repetition_penalty": 1, "n": 1,
+        "seed": 1,
+        "top_k": 1,
+        "top_p": 1,
+        "temperature": 1,
+        "repetition_penalty": 1,
+        "n": 1,
     },
 }
 

@@ -8,9 +8,9 @@ from constrain.engine import Engine
 from constrain.engine.server.conversation import encode_chat, has_native_tools
 from constrain.engine.server.requests import ChatRequest
 from constrain.engine.server.tool_calls import CallReader, spell_call
-from tests.engine.tiny import tiny_tokenizer
 
 from tests.engine.server.clients import HELLO
+from tests.engine.tiny import tiny_tokenizer
 
 CITY = {
     "type": "object",
