@@ -135,10 +135,10 @@ class Solver:
                 if local
                 and not clause.kinds & _ABOUT_ALL_MEMBERS
                 and touched.isdisjoint(self.keys_in(clause))
-                else self._simplify(clause, case, done)
+                else self.simplify(clause, case, done)
                 for clause in case.clauses
             ]
-            results += [self._simplify(clause, case, done) for clause in fresh]
+            results += [self.simplify(clause, case, done) for clause in fresh]
             case.clauses = tuple({r: None for r in results if r.kind == ANY and r is not FALSE})
             formula = self.algebra.all_of([r for r in results if r.kind != ANY or r is FALSE])
         return case
@@ -169,7 +169,7 @@ class Solver:
                 case.atoms += (part,)
         return case.high is None or case.low <= case.high
 
-    def _simplify(self, formula: Formula, case: Case, done: dict[Formula, Formula]) -> Formula:
+    def simplify(self, formula: Formula, case: Case, done: dict[Formula, Formula]) -> Formula:
         found = done.get(formula)
         if found is not None:
             return found
@@ -178,7 +178,7 @@ class Solver:
         if kind & (ALL | ANY):
             decisive, parts = FALSE if kind == ALL else TRUE, []
             for part in formula.args:
-                parts.append(self._simplify(part, case, done))
+                parts.append(self.simplify(part, case, done))
                 if parts[-1] is decisive:
                     break
             found = algebra.all_of(parts) if kind == ALL else algebra.any_of(parts)
@@ -193,7 +193,7 @@ class Solver:
             if found.kind == AT_LEAST:
                 start, term, count = found.args
                 if self._excludes(case, start, algebra.negate(term), 1):
-                    found = self._simplify(algebra.min_size(start + count), case, done)
+                    found = self.simplify(algebra.min_size(start + count), case, done)
         done[formula] = found
         return found
 

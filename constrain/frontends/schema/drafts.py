@@ -23,7 +23,10 @@ OBJECT_KEYWORDS = _words(
 REFERENCES = _words("$ref $dynamicRef $recursiveRef")
 DEPENDENCIES = _words("dependencies dependentRequired dependentSchemas")
 UNEVALUATED = _words("unevaluatedItems unevaluatedProperties")
-# Keywords whose subschemas must be read before the schema that they stand in.
+CONTAINER_KEYWORDS = (
+    ARRAY_KEYWORDS | OBJECT_KEYWORDS | DEPENDENCIES | UNEVALUATED | {"propertyNames"}
+)
+# Keywords that join what other schemas say with what their own says.
 LOGIC = REFERENCES | DEPENDENCIES | UNEVALUATED | _words("allOf anyOf oneOf not if propertyNames")
 SCALAR_KEYWORDS = NUMBER_KEYWORDS | STRING_KEYWORDS | _words("type enum const nullable")
 

@@ -25,6 +25,7 @@ from .formulas import (
 )
 from .keys import key_classes, with_names
 from .limits import FEW_CASES, MAX_CASES, Refusal
+from .tags import split_at, split_fully
 
 
 class Tail(NamedTuple):
@@ -136,7 +137,7 @@ class Planner:
         rest, every_name = _without(names, order), frozenset(names)
         tails: list[tuple[int, Tail]] = []
         for state, case, count in layer:
-            for part in solver.split(case):
+            for part in split_fully(solver, case):
                 tails.append((state, self._tail(part, rest, every_name, count)))
                 if len(tails) > limit + len(layer):
                     return None
@@ -154,7 +155,7 @@ class Planner:
             return
         for present in [True] * (term is not FALSE) + [False] * (not required):
             assumed = solver.assume(case, member(name, TRUE if present else FALSE, present))
-            for after in solver.split(assumed, lambda part: name in solver.keys_in(part)):
+            for after in split_at(solver, assumed, name):
                 term = solver.term_at(after, name)
                 if present and term is not solver.term_at(base, name) and solver.is_empty(term):
                     continue

@@ -6,6 +6,7 @@ value need those schemas' values first, so schemas are read inside first, from a
 
 from __future__ import annotations
 
+import functools
 import marshal
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,8 +39,12 @@ _LISTS = ("allOf", "anyOf", "oneOf")
 
 
 class Reader:
-    def __init__(self, library: Library, algebra: Algebra, strings: Strings) -> None:
-        self._library, self._algebra = library, algebra
+    def __init__(
+        self, library: Library, algebra: Algebra, strings: Strings, *, for_keys: bool = False
+    ) -> None:
+        """`for_keys`: it reads for `propertyNames`, and so never looks inside a container."""
+        self._library, self._algebra, self._strings = library, algebra, strings
+        self._keywords = _about_scalars if for_keys else Node.keywords
         self._assertions = Assertions(algebra, strings, self.subschema)
         self._unevaluated = Unevaluated(
             algebra, strings, self._assertions, self.subschema, self.values
@@ -79,7 +84,7 @@ class Reader:
             if identity in passed:
                 raise self._endless(node)
             passed[identity] = None
-            keywords = node.keywords()
+            keywords = self._keywords(node)
             if len(keywords) != 1 or not keywords <= drafts.REFERENCES:
                 found = self._leaf(node, keywords)
                 break
@@ -134,7 +139,7 @@ class Reader:
                 pending.pop()
                 continue
             node = term.args[0]
-            keywords = node.keywords()
+            keywords = self._keywords(node)
             if term not in started:
                 started[term] = self.applied(node, keywords)
                 unread = [
@@ -151,7 +156,7 @@ class Reader:
             self._values[pending.pop()] = self._read(node, keywords, started[term])
 
     def applied(self, node: Node, keywords: set[str]) -> list[Applied]:
-        """The schemas that apply to the same value as `node`, or to its keys, in their order."""
+        """The schemas that apply to the same value as `node`, in their order."""
         if keywords.isdisjoint(drafts.LOGIC):
             return []
         schema, found = node.value, []
@@ -173,9 +178,7 @@ class Reader:
                         for name, part in expect(schema, keyword, dict).items()
                         if keyword == "dependentSchemas" or type(part) is not list
                     ]
-                elif keyword in ("not", "if", "propertyNames") or (
-                    keyword in ("then", "else") and "if" in keywords
-                ):
+                elif keyword == "not" or (keyword in ("if", "then", "else") and "if" in keywords):
                     term = self.subschema(schema[keyword], node, keyword)
                     found.append(Applied(keyword, None, term))
                 for step, part in parts:
@@ -216,13 +219,19 @@ class Reader:
             three = [by_keyword.get(word, [ALL_VALUES])[0] for word in ("if", "then", "else")]
             parts.append(_by_type(self._conditional, three))
         about_keys = self._dependencies(schema, keywords, applied)
-        for names in by_keyword.get("propertyNames", ()):
+        if "propertyNames" in keywords:
+            reader = self._key_reader
+            names = reader.values(reader.subschema(schema["propertyNames"], node, "propertyNames"))
             about_keys.append(algebra.every(algebra.negate(names[STRING]), FALSE))
         if about_keys:
             parts.append((*ALL_VALUES[:OBJECT], algebra.all_of(about_keys)))
         if not keywords.isdisjoint(drafts.UNEVALUATED):
             parts.append(self._unevaluated.read(node, keywords))
         return _by_type(algebra.all_of, [part for part in parts if part != ALL_VALUES] or [own])
+
+    @functools.cached_property
+    def _key_reader(self) -> Reader:
+        return Reader(self._library, self._algebra, self._strings, for_keys=True)
 
     def _conditional(self, parts: Sequence[Formula]) -> Formula:
         algebra = self._algebra
@@ -261,6 +270,10 @@ class Reader:
             "this schema applies itself to the same value without end; "
             "put the reference that leads back here inside `properties` or `items`",
         )
+
+
+def _about_scalars(node: Node) -> set[str]:
+    return node.keywords() - drafts.CONTAINER_KEYWORDS
 
 
 def _content(value: Any) -> bytes | str:

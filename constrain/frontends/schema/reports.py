@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from ...errors import ConstraintError
 from . import drafts
 from .assertions import tuple_keywords
 from .documents import pointer_step
@@ -61,7 +62,10 @@ def why_no_text(source: Source) -> str:
     while type(node.value) is dict and id(node.value) not in path:
         path.add(id(node.value))
         parts = (part for part, _ in zip(_needed(lowering, node), probes, strict=False))
-        steps, term = next((p for p in parts if not has_text(lowering.symbol(p[1]))), ((), FALSE))
+        try:
+            steps, term = next(p for p in parts if not has_text(lowering.symbol(p[1])))
+        except (StopIteration, ConstraintError):  # A part may be refused when it stands alone.
+            steps, term = (), FALSE
         if term.kind != SCHEMA:
             return str(lowering.library.refusal(node, reason, *steps))
         node = term.args[0]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import json
+from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 from ..expressions import Expr, literal, union
-from .cases import FREE, Case, Solver
+from .cases import Case, Solver
 from .formulas import (
     ARRAY,
     AT_LEAST,
@@ -120,12 +121,46 @@ class Census:
                 break
         return best
 
-    def _objects(self, case: Case, limit: int) -> int:
-        solver = self._solver
+    def _with_named_keys(self, case: Case) -> Case | None:
+        """Some of `case`, in which at most one key that must be there is left to choose."""
+        solver, algebra = self._solver, self._solver.algebra
+        while True:
+            witness = next((atom for atom in case.atoms if atom.kind == SOME), None)
+            required = [name for name, (_, needed) in case.members.items() if needed]
+            if witness is None and case.low - len(required) < 2:
+                return case
+            keys, term = (
+                witness.args if witness else (algebra.negate(algebra.among(required)), TRUE)
+            )
+            for name in self._sample_keys(case, keys):
+                if self.count(both := algebra.all_of([solver.term_at(case, name), term]), 1):
+                    break
+            else:
+                return None
+            algebra.spend(len(case.members))
+            case = case.copy()
+            case.atoms = tuple(atom for atom in case.atoms if atom is not witness)
+            case.members[name] = both, True
+
+    def _sample_keys(self, case: Case, keys: Formula) -> Iterator[str]:
+        yield from (name for name in case.members if self._solver.strings.has(keys, name))
+        for expr, _ in self._unnamed_keys(case, keys):
+            yield from map(json.loads, some_texts(expr, 1))
+
+    def _unnamed_keys(self, case: Case, keys: Formula) -> Iterator[tuple[Expr, Formula]]:
+        solver, algebra, names = self._solver, self._solver.algebra, frozenset(case.members)
+        for own, term in key_classes(solver, case, names):
+            formula = algebra.all_of([own, keys, algebra.negate(algebra.among(names))])
+            yield solver.strings.expression(formula, canonical=True), term
+
+    def _objects(self, whole: Case, limit: int) -> int:
+        solver, case = self._solver, self._with_named_keys(whole)
+        if case is None:
+            return 0
         required = [name for name, (_, needed) in case.members.items() if needed]
         room = None if case.high is None else case.high - len(required)
         missing = case.low - len(required)
-        if any(atom.kind == SOME for atom in case.atoms) or missing > 1 or (room or 0) < 0:
+        if room is not None and room < 0:
             return 0
         ways = 1
         for name in required:
@@ -140,19 +175,30 @@ class Census:
                 break
         return ways * (extras - (missing == 1))
 
-    def _optional_counts(self, case: Case, limit: int) -> Any:
-        solver, names = self._solver, frozenset(case.members)
-        for name in case.members:
-            if not case.members.get(name, FREE)[1]:
-                yield self.count(solver.term_at(case, name), limit)
-        others = solver.algebra.negate(solver.algebra.among(names))
-        for keys, term in key_classes(solver, case, names):
-            formula = solver.algebra.all_of([keys, others])
-            expr = solver.strings.expression(formula, canonical=True)
+    def _optional_counts(self, case: Case, limit: int) -> Iterator[int]:
+        for name, (_, required) in case.members.items():
+            if not required:
+                yield self.count(self._solver.term_at(case, name), limit)
+        for expr, term in self._unnamed_keys(case, TRUE):
             yield len(some_texts(expr, limit)) * self.count(term, limit)
 
-    def _arrays(self, case: Case, limit: int) -> int:
-        if any(a.kind & (NOT | AT_LEAST) or (a.kind == AT_MOST and a.args[2]) for a in case.atoms):
+    def _without_counts(self, case: Case) -> Case | None:
+        """Some of `case`, in which what `contains` asks for comes first, and no more of it."""
+        algebra, plain, facts = self._solver.algebra, case.copy(), []
+        counters = [a for a in case.atoms if a.kind & (AT_LEAST | AT_MOST) and a.args[2]]
+        plain.atoms = tuple(atom for atom in case.atoms if atom not in counters)
+        for atom in counters:
+            start, term, count = atom.args
+            if atom.kind == AT_MOST:
+                facts.append(algebra.at_most(start + count, term, 0))
+            else:
+                algebra.spend(count)
+                facts += [algebra.member(start + index, term, True) for index in range(count)]
+        return self._solver.assume(plain, algebra.all_of(facts))
+
+    def _arrays(self, whole: Case, limit: int) -> int:
+        case = self._without_counts(whole)
+        if case is None or any(atom.kind == NOT for atom in case.atoms):
             return 0
         unique = any(atom.kind == UNIQUE for atom in case.atoms)
         total, ways = 0, 1  # `ways` counts the arrays of one length

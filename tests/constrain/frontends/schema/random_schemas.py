@@ -21,6 +21,7 @@ _GROUPS = {
     "minProperties maxProperties dependentRequired dependentSchemas unevaluatedProperties",
 }
 _LOGIC = ["allOf", "anyOf", "oneOf", "not", "if", "$ref"]
+_TAGS = ["a", "b", "ab", "", 0, 1, 2, 1.5, True, None]
 
 
 def random_value(rng, kind=None, depth=2):
@@ -31,7 +32,9 @@ def random_value(rng, kind=None, depth=2):
     if kind == "object":
         names = rng.sample(NAMES, rng.choice([0, 1, 1, 2, 2, 3, 4]))
         return {name: random_value(rng, None, depth - 1) for name in names}
-    return rng.choice({"null": [None], "boolean": [True, False], "string": STRINGS}.get(kind, NUMBERS))
+    return rng.choice(
+        {"null": [None], "boolean": [True, False], "string": STRINGS}.get(kind, NUMBERS)
+    )
 
 
 class RandomSchema:
@@ -115,7 +118,9 @@ class RandomSchema:
             "propertyNames": lambda: self.schema("string", 1, inside=True),
             "dependentRequired": lambda: {names[0]: names[1:] or ["c"]},
             "dependentSchemas": lambda: {names[0]: self.schema("object", depth - 1, inside=False)},
-        }.get(keyword, lambda: rng.choice([False, self.member(depth)]))
+        }.get(
+            keyword, lambda: rng.choice([{"not": {}} if self.draft4 else False, self.member(depth)])
+        )
         return {"dependencies" if self.old and keyword.startswith("dependent") else keyword: make()}
 
 
@@ -125,6 +130,98 @@ _ODDITIES = [
 ]
 _ODD_KEYS = [*" ".join(_GROUPS.values()).split(), *_LOGIC, "type", "enum", "const", "$id", "id"]
 _ODD_KEYS += ["$anchor", "$dynamicRef", "$dynamicAnchor", "$schema", "dependencies", "then"]
+
+
+def tagged_conditions(rng):
+    """Many conditions on one key's value."""
+
+    def listed():
+        test = {"enum": rng.sample(_TAGS, rng.choice([1, 1, 2, 4]))}
+        return rng.choice([test, test, {"not": test}, {"anyOf": [test, {"minimum": 2}]}])
+
+    def rule():
+        test = {"properties": {"a": listed()}, **rng.choice([{}, {"required": ["a"]}])}
+        name = rng.choice(NAMES)
+        outcomes = [{"required": [name]}, {"properties": {name: listed()}}, {"maxProperties": 2}]
+        words = rng.choice([["then"], ["then"], ["then"], ["else"], ["then", "else"]])
+        return {"if": test, **{word: rng.choice(outcomes) for word in words}}
+
+    properties = {name: rng.choice([{}, {}, listed()]) for name in rng.sample(NAMES, 3)}
+    return {"type": "object", "properties": properties, "allOf": [rule() for _ in range(6)]}
+
+
+def tagged_value(rng):
+    return {name: rng.choice([*_TAGS, "x1", 3]) for name in rng.sample(NAMES, rng.randrange(5))}
+
+
+def scarce_schema(rng, depth=2):
+    """A schema with few values, so that `uniqueItems` and distinct keys run out of them."""
+
+    def inner():
+        return scarce_schema(rng, rng.randrange(depth))
+
+    def some(**makers):
+        return {keyword: make() for keyword, make in makers.items() if rng.random() < 0.3}
+
+    def count():
+        return rng.randrange(4)
+
+    def keys():
+        return {"pattern": rng.choice(["^[ab]$", "^[a-c]$", "^a?$"])}
+
+    if not depth:
+        return rng.choice(
+            [
+                {"type": rng.choice(["boolean", "null", ["boolean", "null"]])},
+                {"enum": rng.sample([0, 1, 2, 1.5, "a", "ab", True, [], {}, [1], {"a": 1}], 3)},
+                {"type": "integer", "minimum": -1, "maximum": rng.randrange(3)},
+                {"type": "number", "minimum": 0, "maximum": 1, "multipleOf": 0.5},
+                {"type": "string", **keys()},
+            ]
+        )
+    if rng.random() < 0.35:
+        schema = {"type": "object", "propertyNames": keys(), "additionalProperties": inner()}
+        return schema | some(
+            properties=lambda: {"a": inner()},
+            required=lambda: [rng.choice("ab")],
+            minProperties=count,
+            maxProperties=count,
+            **{"not": lambda: {"additionalProperties": inner()}},
+        )
+    item = inner()
+    schema = {"type": "array", "items": item, "uniqueItems": True}
+    return schema | some(
+        prefixItems=lambda: [rng.choice([item, inner()]) for _ in range(rng.choice([1, 2]))],
+        contains=lambda: rng.choice([item, scarce_schema(rng, 0)]),
+        minItems=count,
+        maxItems=count,
+        minContains=count,
+        maxContains=count,
+    )
+
+
+def scarce_value(rng, schema):
+    """A value of the schema's shape, which may well break its counts or repeat an item."""
+    kind = schema.get("type")
+    if kind == "array":
+        parts = [*schema.get("prefixItems", []), *[schema["items"]] * 4]
+        return [scarce_value(rng, part) for part in parts[: rng.randrange(5)]]
+    if kind == "object":
+        parts = dict.fromkeys("abc", schema["additionalProperties"]) | schema.get("properties", {})
+        return {key: scarce_value(rng, parts[key]) for key in rng.sample("abc", rng.randrange(4))}
+    choices = {"integer": [-1, 0, 1, 2], "number": [0, 0.5, 1, 1.0], "string": ["", "a", "b", "c"]}
+    return rng.choice(schema.get("enum") or choices.get(str(kind), [True, False, None]))
+
+
+def random_case(kind, rng):
+    """A schema, and a function that draws values for it."""
+    if kind == "tagged":
+        return tagged_conditions(rng), lambda: tagged_value(rng)
+    if kind == "scarce":
+        schema = scarce_schema(rng, rng.choice([1, 2, 2, 3]))
+        return schema, lambda: scarce_value(rng, schema)
+    made = RandomSchema(rng)
+    return made.root, lambda: random_value(rng, made.kind if rng.random() < 0.9 else None)
 
 
 def damaged(rng, schema):

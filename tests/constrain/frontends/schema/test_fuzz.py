@@ -15,7 +15,7 @@ from tests.constrain.frontends.schema.random_schemas import (
     NAMES,
     RandomSchema,
     damaged,
-    random_value,
+    random_case,
 )
 
 _LIKELY = b'"]}],:abc1x02'
@@ -54,21 +54,21 @@ def reorderings(value):
         yield value
 
 
-def compare_with_oracle(seed):
+def compare_with_oracle(kind, seed):
     """False if the schema is refused, for one of the stated limits."""
     rng = random.Random(seed)
-    made = RandomSchema(rng)
-    is_valid = validator(made.root)
+    schema, draw = random_case(kind, rng)
+    is_valid = validator(schema)
     try:
-        any_order = JsonSchema(made.root, property_order="any")
-        ordered = JsonSchema(made.root, whitespace="compact")
+        any_order = JsonSchema(schema, property_order="any")
+        ordered = JsonSchema(schema, whitespace="compact")
     except ConstraintError as error:
         assert "uniqueItems" in str(error) or "limit" in str(error)
         return False
     possible = has_text(any_order)
     assert has_text(ordered) == possible
     for _ in range(25):
-        value = random_value(rng, made.kind if rng.random() < 0.9 else None)
+        value = draw()
         valid = is_valid(dumps(value))
         assert (possible and any_order.matches(dumps(value))) == valid, dumps(value)
         orders = list(itertools.islice(reorderings(value), 200))
@@ -83,15 +83,16 @@ def compare_with_oracle(seed):
     return True
 
 
-@seeds(250, 20_000)
-def test_random_schemas_agree_with_jsonschema(seeds):
+@pytest.mark.parametrize(("kind", "step"), [("any", 1), ("scarce", 3), ("tagged", 10)])
+@seeds(400, 20_000)
+def test_random_schemas_agree_with_jsonschema(kind, step, seeds):
     compared = 0
-    for seed in seeds:
+    for seed in seeds[::step]:
         try:
-            compared += compare_with_oracle(seed)
+            compared += compare_with_oracle(kind, seed)
         except AssertionError as error:
-            pytest.fail(f"seed {seed}, {RandomSchema(random.Random(seed)).root}: {error}")
-    assert compared > 0.9 * len(seeds)
+            pytest.fail(f"seed {seed}, {random_case(kind, random.Random(seed))[0]}: {error}")
+    assert compared > 0.9 * len(seeds) / step
 
 
 @seeds(600, 100_000)

@@ -27,7 +27,10 @@ def test_a_schema_is_a_dict_a_bool_or_text():
 def test_equality_respects_key_order_and_tells_one_from_true():
     backwards = {**PERSON, "properties": dict(reversed(PERSON["properties"].items()))}
     different = [JsonSchema(s) for s in (PERSON, backwards, {"const": 1}, {"const": True})]
-    different += [JsonSchema(PERSON, property_order="any"), JsonSchema(PERSON, whitespace="compact")]
+    different += [
+        JsonSchema(PERSON, property_order="any"),
+        JsonSchema(PERSON, whitespace="compact"),
+    ]
     assert len(set(different)) == len(different)
     pair = {"prefixItems": [{"items": {"const": 1}}, {"items": {"const": True}}]}
     assert JsonSchema(pair).matches("[[1], [true]]")
@@ -96,7 +99,14 @@ def test_bad_arguments(schema, options, message):
 
 
 def test_untidy_annotations_are_harmless():
-    schema = {**INTEGER, "title": 5, "examples": {}, "format": [], "$id": 3, "default": float("nan")}
+    schema = {
+        **INTEGER,
+        "title": 5,
+        "examples": {},
+        "format": [],
+        "$id": 3,
+        "default": float("nan"),
+    }
     assert JsonSchema(schema).matches("1")
 
 

@@ -53,7 +53,10 @@ CASES = {
         [{"kind": "a"}, {"kind": "b", "x": 1}],
     ),
     "dependentSchemas": (
-        {"properties": {"a": {}, "b": {}}, "dependentSchemas": {"b": {"properties": {"a": STRING}}}},
+        {
+            "properties": {"a": {}, "b": {}},
+            "dependentSchemas": {"b": {"properties": {"a": STRING}}},
+        },
         [{"a": 1}, {"a": "s", "b": 1}, {"b": 1}],
         [{"a": 1, "b": 1}],
     ),
@@ -150,7 +153,10 @@ def letters(text):
     ("schema", "expected"),
     [
         ({"items": letters("ab"), "minItems": 2}, '["a","b"] ["b","a"]'),
-        ({"prefixItems": [letters("ab"), letters("a")], "minItems": 2, "items": False}, '["b","a"]'),
+        (
+            {"prefixItems": [letters("ab"), letters("a")], "minItems": 2, "items": False},
+            '["b","a"]',
+        ),
         (
             {"items": letters("abc"), "contains": letters("ab"), "minContains": 2, "maxItems": 2},
             '["a","b"] ["b","a"]',
@@ -162,7 +168,12 @@ def letters(text):
         ({"items": {"enum": [[], {}]}, "minItems": 2}, "[[],{}] [{},[]]"),
         (
             {
-                "items": {"type": "array", "items": {"type": "boolean"}, "maxItems": 1, "minItems": 1},
+                "items": {
+                    "type": "array",
+                    "items": {"type": "boolean"},
+                    "maxItems": 1,
+                    "minItems": 1,
+                },
                 "minItems": 2,
             },
             "[[true],[false]] [[false],[true]]",

@@ -58,7 +58,8 @@ def test_independent_dependencies_are_not_multiplied_out():
 @pytest.mark.parametrize("order", ["schema", "any"])
 def test_many_overlapping_branches_are_not_multiplied_out(order):
     branches = [
-        {"properties": {f"a{n}": INTEGER, f"b{n}": INTEGER}, "required": [f"a{n}"]} for n in range(15)
+        {"properties": {f"a{n}": INTEGER, f"b{n}": INTEGER}, "required": [f"a{n}"]}
+        for n in range(15)
     ]
     valid = [{"a7": 1, "b7": 1, "other": 1}, {"a7": 1}]
     invalid = [{}, {"a3": 1, "a7": 1}, {"a7": 1, "a3": 1}]

@@ -66,7 +66,11 @@ def test_random_bounds_and_divisors(seeds):
         ({"type": "integer"}, "0 -0 -17", "1.0 1e2 01 +1 -"),
         ({"type": "number"}, "0 -0.0 1.50 12e3 1E-007 0.5e+1", "1. .5 1e 00 NaN Infinity"),
         ({"minimum": 0}, "0 -0 25e-3 0.01e400", "-1e-400"),
-        ({"minimum": 0, "maximum": 1}, "1e-07 1e0 9.9E-1 1.000", "1.0001e0 1e1 1.0000000000000000001"),
+        (
+            {"minimum": 0, "maximum": 1},
+            "1e-07 1e0 9.9E-1 1.000",
+            "1.0001e0 1e1 1.0000000000000000001",
+        ),
         ({"exclusiveMaximum": 1e308}, "9.99e307 " + "9" * 308, "1e308 1" + "0" * 308),
         ({"const": 1}, "1 1.0 1.000", "1.5 1. 10"),
         ({"const": 1, "type": "integer"}, "1", "1.0"),
@@ -76,7 +80,11 @@ def test_random_bounds_and_divisors(seeds):
         ({"multipleOf": 0.01}, "19.99 0.1 7 0.070", "19.999 0.001"),
         ({"multipleOf": 86400, "type": "integer"}, "0 172800 -86400", "864 86401 8640"),
         ({"multipleOf": 0.123456789, "minimum": 0, "maximum": 1}, "0.246913578", "0.246913579"),
-        ({"allOf": [{"multipleOf": 4}, {"multipleOf": 6}, {"not": {"multipleOf": 5}}]}, "12", "8 60"),
+        (
+            {"allOf": [{"multipleOf": 4}, {"multipleOf": 6}, {"not": {"multipleOf": 5}}]},
+            "12",
+            "8 60",
+        ),
     ],
 )
 def test_spellings(schema, allowed, refused):

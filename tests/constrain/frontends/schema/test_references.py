@@ -10,7 +10,9 @@ from tests.constrain.frontends.schema.oracle import check, check_texts
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 DRAFT_4, DRAFT_6, DRAFT_7 = (f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 6, 7))
-DRAFT_2019, DRAFT_2020 = (f"https://json-schema.org/draft/{n}/schema" for n in ("2019-09", "2020-12"))
+DRAFT_2019, DRAFT_2020 = (
+    f"https://json-schema.org/draft/{n}/schema" for n in ("2019-09", "2020-12")
+)
 
 
 @pytest.mark.parametrize(
@@ -25,11 +27,19 @@ DRAFT_2019, DRAFT_2020 = (f"https://json-schema.org/draft/{n}/schema" for n in (
             "$ref": "b/inner",
             "$defs": {
                 "n": STRING,
-                "inner": {"$id": "b/inner", "$ref": "#/$defs/n", "$defs": {"n": {"$ref": "../top"}}},
+                "inner": {
+                    "$id": "b/inner",
+                    "$ref": "#/$defs/n",
+                    "$defs": {"n": {"$ref": "../top"}},
+                },
                 "top": {"$id": "top", **INTEGER},
             },
         },
-        {"$schema": DRAFT_4, "allOf": [{"$ref": "#n"}], "definitions": {"a": {"id": "#n", **INTEGER}}},
+        {
+            "$schema": DRAFT_4,
+            "allOf": [{"$ref": "#n"}],
+            "definitions": {"a": {"id": "#n", **INTEGER}},
+        },
         {"$schema": DRAFT_7, "$ref": "#/definitions/a", **STRING, "definitions": {"a": INTEGER}},
         {"$ref": "#/$defs/a", "$defs": {"a": INTEGER, "unused": {"$ref": "#/no", "type": 7}}},
     ],
@@ -59,11 +69,31 @@ def test_a_dynamic_reference_goes_to_the_outermost_anchor(draft, anchor, referen
     [
         (DRAFT_4, {"minimum": 1, "exclusiveMinimum": True, "const": 5}, [2], [1]),
         (DRAFT_6, {"exclusiveMinimum": 1, "if": {}, "then": False}, [2], [1]),
-        (DRAFT_7, {"items": [INTEGER], "additionalItems": False, "prefixItems": [False]}, [[1]], [[1, 2]]),
-        (DRAFT_7, {"dependencies": {"a": ["b"], "c": False}}, [{"a": 1, "b": 1}], [{"a": 1}, {"c": 1}]),
-        (DRAFT_7, {"contains": INTEGER, "minContains": 0, "unevaluatedItems": False}, [[1, "a"]], [[]]),
+        (
+            DRAFT_7,
+            {"items": [INTEGER], "additionalItems": False, "prefixItems": [False]},
+            [[1]],
+            [[1, 2]],
+        ),
+        (
+            DRAFT_7,
+            {"dependencies": {"a": ["b"], "c": False}},
+            [{"a": 1, "b": 1}],
+            [{"a": 1}, {"c": 1}],
+        ),
+        (
+            DRAFT_7,
+            {"contains": INTEGER, "minContains": 0, "unevaluatedItems": False},
+            [[1, "a"]],
+            [[]],
+        ),
         (DRAFT_2019, {"items": [INTEGER], "unevaluatedItems": False}, [[1]], [[1, 2]]),
-        (DRAFT_2020, {"dependencies": {"a": ["b"]}, "type": "object", "nullable": True}, [{"a": 1}], [None]),
+        (
+            DRAFT_2020,
+            {"dependencies": {"a": ["b"]}, "type": "object", "nullable": True},
+            [{"a": 1}],
+            [None],
+        ),
     ],
 )
 def test_each_draft_has_its_own_keywords(draft, schema, valid, invalid):
@@ -86,7 +116,10 @@ def test_the_metaschemas_are_built_in(draft):
 
 def test_other_documents_come_from_the_registry():
     documents = {
-        "https://example.com/list": {"$schema": DRAFT_2020, "items": {"$ref": "old#/definitions/n"}},
+        "https://example.com/list": {
+            "$schema": DRAFT_2020,
+            "items": {"$ref": "old#/definitions/n"},
+        },
         "https://example.com/old": {
             "$schema": DRAFT_4,
             "definitions": {"n": {"minimum": 1, "exclusiveMinimum": True}},
