@@ -27,39 +27,37 @@ def _ipv6(most: int) -> str:
 IPV6 = _ipv6(7)
 
 # Host names: RFC 1123. Whether Punycode is valid is not regular, so no label starts with "xn--".
-_INNER = "[A-Za-z0-9-]"
+_ASCII_LETTERS = "A-Za-z0-9"
+_INNER = f"[{_ASCII_LETTERS}-]"
 _NOT_PUNYCODE = any_of(
     f"[A-WYZa-wyz0-9]{_INNER}{{3}}",
     f"[Xx][A-MO-Za-mo-z0-9-]{_INNER}{{2}}",
     f"[Xx][Nn](?:{ALNUM}{_INNER}|-{ALNUM})",
 )
-_NO_DOUBLE_HYPHEN = f"{ALNUM}{_INNER}(?:{ALNUM}{_INNER}|-{ALNUM})"  # IDNA reserves all of "??--".
 
 
-def _label(first_four: str, longest: int) -> str:
-    short = f"{ALNUM}(?:{_INNER}{{0,2}}{ALNUM})?"
-    return any_of(short, f"{first_four}{_INNER}{{0,{longest - 5}}}{ALNUM}")
+def _label(letters: str, longest: int, first_four: str | None = None) -> str:
+    """Letters, with hyphens inside. By default it doesn't start "??--", which IDNA reserves."""
+    outer, inner = f"[{letters}]", f"[{letters}-]"
+    first_four = first_four or f"{outer}{inner}(?:{outer}{inner}|-{outer})"
+    short = f"{outer}(?:{inner}{{0,2}}{outer})?"
+    return any_of(short, f"{first_four}{inner}{{0,{longest - 5}}}{outer}")
 
 
 HOST_NAME_LENGTH = 253
-HOST_NAME = listed(_label(_NOT_PUNYCODE, 63), r"\.")
+HOST_NAME = listed(_label(_ASCII_LETTERS, 63, _NOT_PUNYCODE), r"\.")
 OUTER_HOST_NAME = listed(listed(f"{ALNUM}+", "-+"), r"\.") + r"\.?"
 
 # Letters that IDNA 2008 allows in any order. As Punycode, a label of so many of them takes at most
 # 62 bytes, and four such labels fit a host name.
 _ALPHABETIC = (
-    "[a-z0-9ß-öø-ÿāăąćĉċčďđēĕėęěĝğġģĥħĩīĭįıĵķĺļľłńņňŋōŏőœŕŗřśŝşšţťŧũūŭůűųŵŷźżž"
-    r"\u03ac-\u03ce\u0430-\u045f]"
+    "a-z0-9ß-öø-ÿāăąćĉċčďđēĕėęěĝğġģĥħĩīĭįıĵķĺļľłńņňŋōŏőœŕŗřśŝşšţťŧũūŭůűųŵŷźżž"
+    r"\u03ac-\u03ce\u0430-\u045f"
 )
-_EAST_ASIAN = r"[a-z0-9\u3041-\u3096\u30a1-\u30fa\u30fc\u4e00-\u9fa5\uac00-\ud7a3]"
-_IDN_LABEL = any_of(
-    f"{_ALPHABETIC}(?:-?{_ALPHABETIC}){{0,7}}",
-    f"{_ALPHABETIC}{{1,14}}",
-    f"{_EAST_ASIAN}{{1,11}}",
-    _label(_NO_DOUBLE_HYPHEN, 62),
-)
+_EAST_ASIAN = r"a-z0-9\u3041-\u3096\u30a1-\u30fa\u30fc\u4e00-\u9fa5\uac00-\ud7a3"
+_IDN_LABEL = any_of(_label(_ALPHABETIC, 14), _label(_EAST_ASIAN, 11), _label(_ASCII_LETTERS, 62))
 _IDN_NAME = rf"{_IDN_LABEL}(?:\.{_IDN_LABEL}){{0,3}}"
-IDN_HOST_NAME = any_of(listed(_label(_NO_DOUBLE_HYPHEN, 63), r"\."), _IDN_NAME)
+IDN_HOST_NAME = any_of(listed(_label(_ASCII_LETTERS, 63), r"\."), _IDN_NAME)
 OUTER_IDN_HOST_NAME = r"[A-Za-z0-9\x80-\u{10ffff}][A-Za-z0-9.\x80-\u{10ffff}-]*"
 
 # Mailboxes: RFC 5321 and RFC 6531.

@@ -134,7 +134,7 @@ REGEX_PIECES = r"( ) (?: (?<= (?! [ [^ ] { } {2} {3,1} {10,20} , - * ? + | ^ $ \
 
 def regexes(constraint):
     rng = random.Random(0)
-    texts = {"".join(rng.choices(REGEX_PIECES.split(), k=rng.randint(1, 7))) for _ in range(12_000)}
+    texts = {"".join(rng.choices(REGEX_PIECES.split(), k=rng.randint(1, 7))) for _ in range(14_000)}
     taken = sorted(filter(constraint.matches, texts))
     assert len(taken) > 500
     return taken

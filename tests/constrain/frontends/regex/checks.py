@@ -87,9 +87,3 @@ def walked_texts(constraint, vocabulary, rng, count, budgets):
         assert len(tokens) < budget
         texts.append(b"".join(vocabulary.tokens[token] for token in tokens).decode())
     return texts
-
-
-def seeds(quick, slow):
-    """Runs a test over a few seeds in CI, and over many more under `-m slow`."""
-    many = pytest.param(range(quick, quick + slow), marks=pytest.mark.slow, id="many")
-    return pytest.mark.parametrize("seeds", [pytest.param(range(quick), id="few"), many])

@@ -18,12 +18,12 @@ from tests.constrain.frontends.regex.checks import (
     has_text,
     needs_node,
     node_finds,
-    seeds,
     small_vocabulary,
     verdicts,
     walked_texts,
 )
 from tests.constrain.frontends.regex.random_patterns import Patterns, texts
+from tests.support import seeds
 
 # A pattern, node's flags for it, the texts in which it is found, and texts in which it is not.
 EXAMPLES = [
@@ -38,7 +38,7 @@ EXAMPLES = [
     (r"^\p{Lu}\P{L}\p{Script=Greek}$", "u", ["É1λ"], ["é1λ", "ÉaΛ", "É1l"]),
     (r"(?<=^a+)b(?<!aab)", "u", ["abc"], ["aab", "cab"]),
     (r"^(?!.*--)(?=.{2,4}$)[a-z-]+$", "u", ["a-b"], ["a--b", "a", "abcde"]),
-    (r"\bé|a\B", "u", ["bé", "ab"], ["é", "aé"]),
+    (r"\bé|a\B", "u", ["bé", "ab"], ["é", "a", " é"]),
     (r"^(?<year>\d{4})-\d{1,2}?$", "u", ["2024-12"], ["24-1"]),
     (r"^[\w-.]+\-\_]{a}$", "", ["a-.b-_]{a}"], ["a,-_]{a}"]),
 ]

@@ -13,12 +13,12 @@ from tests.constrain.frontends.regex.checks import (
     has_text,
     needs_node,
     node_finds,
-    seeds,
     small_vocabulary,
     verdicts,
     walked_texts,
 )
 from tests.constrain.frontends.regex.random_patterns import Patterns, texts
+from tests.support import seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 

@@ -27,7 +27,7 @@ from constrain.frontends.regex.refusals import MAX_LENGTH, MAX_NESTING
         ("(?=(a))(?(1)a)", "column 8: this condition's group is inside"),
         ("(?(1)a)(b)", "column 1: a condition must follow its group"),
         ("(a)?b(?<=(?(1)b|c))", "column 10: a condition must follow its group, outside any"),
-        ("x(?>(?:a|ab){5000}c)", "column 2: the preferred match depends on which copy"),
+        ("x(?>(?:a|aa){5000}c)", "column 2: the preferred match depends on which copy"),
     ],
 )
 def test_a_refusal_gives_its_place(pattern, message):
@@ -69,7 +69,12 @@ def test_a_warning_of_re_that_is_made_an_error_becomes_a_refusal():
 
 @pytest.mark.parametrize(
     ("opening", "closing", "text"),
-    [("(", ")", "a"), ("(a", ")?", "a" * MAX_NESTING), ("(b|", ")+", "ab"), ("(?=", ")", None)],
+    [
+        ("(", ")", "a"),
+        ("(a", ")?", "a" * (MAX_NESTING + 1)),
+        ("(b|", ")+", "ab"),
+        ("(?=", ")", None),
+    ],
 )
 def test_groups_nest_up_to_the_limit(opening, closing, text):
     deepest = opening * MAX_NESTING + "a" + closing * MAX_NESTING

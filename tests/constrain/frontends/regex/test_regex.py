@@ -12,13 +12,12 @@ from constrain.frontends.regex import python_syntax
 from constrain.frontends.regex.refusals import Work
 from tests.constrain.frontends.regex.checks import (
     has_text,
-    seeds,
     small_vocabulary,
     verdicts,
     walked_texts,
 )
 from tests.constrain.frontends.regex.random_patterns import Patterns, texts
-from tests.support import allowed_tokens
+from tests.support import allowed_tokens, seeds
 
 # A pattern, then texts among which `re` takes some and refuses some.
 EXAMPLES = [

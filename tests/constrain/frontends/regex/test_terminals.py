@@ -11,8 +11,9 @@ from constrain.frontends.characters import ALL_CHARACTERS, utf8
 from constrain.frontends.expressions import repeat
 from constrain.frontends.regex import lark_terminal
 from constrain.frontends.rules import sequence
-from tests.constrain.frontends.regex.checks import Bare, seeds, verdicts
+from tests.constrain.frontends.regex.checks import Bare, verdicts
 from tests.constrain.frontends.regex.random_patterns import Patterns, texts
+from tests.support import seeds
 
 LEFT_OVER = range(4)  # How many characters follow the terminal.
 
