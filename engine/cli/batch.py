@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import Settings
 from ..files.tables import Table
-from ..files.text import InputError
+from ..files.text import InputError, read_prompt
 from ..jobs.job import Job
 from ..jobs.output import Output
 from ..jobs.template import Template
@@ -71,9 +71,7 @@ def _job(args: argparse.Namespace) -> Job:
     for source in filter(None, (args.input, args.template_file, args.schema, args.grammar)):
         if args.output.exists() and source.exists() and args.output.samefile(source):
             raise InputError(f"{args.output}: the output can't be one of the job's inputs")
-    text = args.template
-    if text is None:
-        text = options.read_prose(args.template_file, args.encoding)
+    text = read_prompt(args.template_file, args.encoding) if args.template_file else args.template
     try:
         template = Template(text)
     except InputError as error:

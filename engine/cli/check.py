@@ -9,7 +9,7 @@ from pathlib import Path
 import constrain
 
 from ..explain_view import visible
-from ..files.text import InputError
+from ..files.text import InputError, read_text
 from . import options
 
 SUMMARY = "Compile a schema or grammar, show sample texts, or find where a text fails."
@@ -38,7 +38,9 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("give one constraint: a FILE, --regex or --choice")
     constraint = options.constraint_of(args, args.file)
     assert constraint is not None
-    text = options.read_prose(args.text_file, args.encoding) if args.text_file else args.text
+    text = read_text(args.text_file, args.encoding) if args.text_file else args.text
+    if args.text_file and not constraint.matches(text):
+        text = text.removesuffix("\n")  # An editor may have added it.
 
     print(f"This {_kind(constraint)} compiles.")
     if isinstance(constraint, constrain.JsonSchema) and constraint.annotations:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import Delta, Result, Settings
 from ..explain_view import to_html, to_terminal
-from ..files.text import InputError
+from ..files.text import InputError, read_prompt
 from . import options
 
 if TYPE_CHECKING:
@@ -39,11 +39,7 @@ def run(args: argparse.Namespace) -> int:
     constraint = options.constraint_of(args)
     explain = args.explain or args.html is not None
     settings = Settings(**options.sampling_of(args), logits_processor=constraint, explain=explain)
-    text = args.prompt
-    if text is None:
-        text = options.read_prose(args.prompt_file, args.encoding)
-        if not text.strip():
-            raise InputError(f"{args.prompt_file}: the file is empty")
+    text = read_prompt(args.prompt_file, args.encoding) if args.prompt_file else args.prompt
     if args.html is not None and (args.html.is_dir() or not args.html.parent.is_dir()):
         raise InputError(f"--html: {args.html} is not a file in a folder that exists")
 

@@ -14,7 +14,7 @@ import constrain
 
 from .. import Settings
 from ..files.constraints import read_constraint
-from ..files.text import InputError, read_text
+from ..files.text import InputError
 from ..model_choice import Framing, Model
 
 # A flag has the name of its field in Settings, and that field's default.
@@ -53,11 +53,6 @@ def bounded(kind: type, low: float, high: float = math.inf) -> Callable[[str], A
         return kind(argument)
 
     return number
-
-
-def read_prose(path: Path, encoding: str | None) -> str:
-    """A prompt or a text to check. The line end that an editor adds is not part of it."""
-    return read_text(path, encoding).removesuffix("\n")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

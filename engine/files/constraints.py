@@ -69,11 +69,20 @@ def read_constraint(
         if kind == "gbnf" and set(grammar_options or ()) - {"start"}:
             raise InputError("--import-path and --indentation are for Lark grammars only")
         if not is_schema:
-            reader = constrain.Gbnf if kind == "gbnf" else constrain.Lark
-            return _checked(reader(text, **grammar_options or {}))
+            return _grammar(text, kind, grammar_options or {})
         schema, place = unwrap_schema(parse_json(text) if kind == "json" else parse_yaml(text))
     with _named(f"{path}, in {place}: " if place else f"{path}: "):
         return _checked(constrain.JsonSchema(schema, **schema_options or {}))
+
+
+def _grammar(text: str, kind: Kind, options: dict[str, Any]) -> constrain.Constraint:
+    try:
+        return _checked((constrain.Gbnf if kind == "gbnf" else constrain.Lark)(text, **options))
+    except constrain.ConstraintError as error:
+        place = re.match(r"line ([1-9]\d*)", str(error))
+        if place and "\xa0" in "".join(text.split("\n")[int(place[1]) - 1 :][:1]):
+            raise InputError(f"{error} (this line has a no-break space)") from None
+        raise
 
 
 def unwrap_schema(document: Any) -> tuple[dict[str, Any] | bool, str]:

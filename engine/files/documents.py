@@ -91,6 +91,13 @@ def _cause(error: json.JSONDecodeError) -> str:
 class _Yaml(yaml.BaseLoader):
     """Gives plain scalars the tags of YAML 1.2's core schema."""
 
+    def fetch_more_tokens(self) -> None:
+        try:
+            super().fetch_more_tokens()
+        except (ValueError, OverflowError):  # PyYAML lets these escape, as for "\UFFFFFFFF".
+            problem = "this number is too large"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark()) from None
+
 
 _TAG = "tag:yaml.org,2002:"
 _SCALARS: dict[str, tuple[str, Any]] = {

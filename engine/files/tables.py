@@ -131,9 +131,9 @@ class Table:
                     raise InputError(lack)
                 columns = list({names[i] for i in places.values()})
                 for batch in file.iter_batches(256, columns=columns, use_threads=False):
-                    for record in batch.to_pylist():
-                        yield Row({name: record[names[i]] for name, i in places.items()})
-        except (InputError, pyarrow.ArrowException, OSError) as error:
+                    cells = [batch.column(names[i]) for i in places.values()]
+                    yield from (_parquet_row(places, row) for row in zip(*cells, strict=True))
+        except (ValueError, KeyError, pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{self.path}: {error}") from None
 
     def _csv(self) -> Iterator[Row]:
@@ -194,6 +194,16 @@ class Table:
                 f"{HEADER_SEARCH_LINES} lines must name every column that is used"
             )
         return min(candidates)[1:]
+
+
+def _parquet_row(names: Iterable[str], cells: Iterable[Any]) -> Row:
+    values, fault = {}, None
+    for name, cell in zip(names, cells, strict=True):
+        try:
+            values[name] = cell.as_py()
+        except (ValueError, OverflowError) as error:  # not UTF-8, or a date past the year 9999
+            fault = f"column {name!r}: {error}"
+    return Row(values, fault)
 
 
 def _split(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:

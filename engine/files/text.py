@@ -59,8 +59,11 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
                 yield line.removeprefix("\ufeff")  # Joined files have marks in the middle too.
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
-    except LookupError:
-        raise InputError(f"{encoding!r} is not a text encoding; try cp1252 or utf-16") from None
+    except InputError:
+        raise
+    except (LookupError, ValueError):
+        cause = f"it can't be read as {encoding!r}; name an encoding such as cp1252 or utf-16-le"
+        raise InputError(f"{path}: {cause}") from None
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -83,6 +86,14 @@ def read_source(path: Path, encoding: str | None = None) -> str:
     return "\n".join(lines)
 
 
+def read_prompt(path: Path, encoding: str | None = None) -> str:
+    """A prompt or template, without the line ends and blank lines that editors leave after it."""
+    text = read_text(path, encoding)
+    if not (filled := text.rstrip()):
+        raise InputError(f"{path}: the file is empty")
+    return filled + text[len(filled) :].partition("\n")[0]
+
+
 def is_fence(line: str) -> bool:
     return _FENCE.fullmatch(line) is not None
 
@@ -94,9 +105,9 @@ def _encoding(path: Path, head: bytes, named: str | None) -> str:
     for mark, what in _CONTAINERS.items():
         if head.startswith(mark):
             raise InputError(f"{path}: the file is {what}")
-    if named is not None:
-        return named
     even, odd = head[0::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > max(1, len(head) // 16):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+    if named is None:
+        named = "utf-16" if abs(even - odd) > max(1, len(head) // 16) else "utf-8"
+    if codecs.lookup(named).name == "utf-16":  # Without a mark, its zero bytes show the order.
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return named

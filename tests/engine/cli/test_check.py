@@ -60,6 +60,12 @@ def test_a_text_that_ends_too_soon(check):
     assert "ends too soon, at byte 2" in out
 
 
+@pytest.mark.parametrize("pattern", ["ab", r"ab\n"])
+def test_a_files_last_line_break_counts_only_where_it_is_wanted(check, pattern):
+    Path("text.txt").write_text("ab\n")
+    assert check("--regex", pattern, "--text-file", "text.txt").status == 0
+
+
 def test_grammar_options(check):
     Path("words.lark").write_text('WORD: "x"\n')
     Path("g.lark").write_text("start: WORD\n%import words.WORD\n")

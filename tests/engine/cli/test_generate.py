@@ -50,7 +50,7 @@ def test_each_kind_of_constraint(generate, argv, pattern):
 
 
 def test_a_raw_prompt_from_a_windows_file(generate, tiny_engine):
-    Path("prompt.txt").write_bytes("Zoë\r\nsaid\r\n".encode("utf-16"))
+    Path("prompt.txt").write_bytes("Zoë\r\nsaid\r\n \r\n\r\n".encode("utf-16"))
     expected = tiny_engine.generate("Zoë\nsaid", Settings(max_tokens=40, seed=1)).text
     assert generate("--prompt-file", "prompt.txt", "--raw", "--seed", 1).out == expected + "\n"
 

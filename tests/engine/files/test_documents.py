@@ -40,6 +40,7 @@ def test_yaml_aliases_and_merges():
         (parse_yaml, "a: 1\n---\nb: 2", "line 2, column 1: expected a single document"),
         (parse_yaml, "a:\n  b:\xa01", "line 2, column 3: a no-break space"),
         (parse_yaml, "a: \x00", "line 1, column 4: YAML allows no U.0000"),
+        (parse_yaml, 'a: "\\UFFFFFFFF"', "line 1, column 7: this number is too large"),
         (parse_yaml, "- " * 2000, "nested too deeply"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else None,

@@ -85,8 +85,9 @@ def test_refusals_name_the_file_and_the_cause(tmp_path, content, cause):
         read(tmp_path, content)
 
 
-def test_a_named_encoding(tmp_path):
-    assert values(read(tmp_path, PLAIN.encode("cp1252"), encoding="cp1252")) == VALUES
+@pytest.mark.parametrize(("saved", "named"), [("cp1252", "cp1252"), ("utf-16-be", "UTF16")])
+def test_a_named_encoding(tmp_path, saved, named):
+    assert values(read(tmp_path, PLAIN.encode(saved), encoding=named)) == VALUES
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -102,6 +103,14 @@ def test_parquet(tmp_path):
         {"id": 1, "text": "a", "day": day},
         {"id": 2, "text": None, "day": day},
     ]
+
+
+def test_a_parquet_cell_that_python_cannot_hold_fails_its_own_row(tmp_path):
+    days = pyarrow.array([1, 2**30], pyarrow.date32())
+    pyarrow.parquet.write_table(pyarrow.table({"id": [7, 8], "day": days}), tmp_path / "rows.pq")
+    good, bad = Table(tmp_path / "rows.pq", ("day",), ("id",))
+    assert good.values == {"id": 7, "day": datetime.date(1970, 1, 2)}
+    assert (bad.values, bad.error[:13]) == ({"id": 8}, "column 'day':")
 
 
 @pytest.mark.parametrize(("name", "line"), [("a.csv", "1,%s\n"), ("a.jsonl", '{"text": "%s"}\n')])
