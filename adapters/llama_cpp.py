@@ -65,7 +65,8 @@ def _read(llama_cpp: Any, vocab: Any) -> constrain.Vocabulary:
 class _Processor:
     """Tells where the prompt ends, and which of `input_ids` are drafts still to be checked.
 
-    A `Llama` makes a new sampler for each generation, and asks for one token after another.
+    A `Llama` makes a new sampler for each generation, and asks for one token after another. But
+    so does each bare call of `Llama.sample`, whose text goes on.
     """
 
     def __init__(self, processor: constrain.LogitsProcessor, llama: Any) -> None:
@@ -86,9 +87,8 @@ class _Processor:
     def _settled(self, input_ids: np.ndarray) -> np.ndarray:
         sampler = self._llama._sampler
         starts, self._sampler = sampler is not self._sampler, sampler
-        if self._llama.draft_model is None:
-            return input_ids
-        if starts:
+        if starts and len(input_ids) != self._length + 1:
             self._processor.reset()
-        self._length = len(input_ids) if starts else self._length + 1
+        drafts = not starts and self._llama.draft_model is not None
+        self._length = self._length + 1 if drafts else len(input_ids)
         return input_ids[: self._length]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import threading
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,10 +77,10 @@ class LogitsProcessor:
         if width < self._least_width:
             raise ConstraintError(
                 f"the logits have {width:,} columns, but the tokenizer needs {self._least_width:,};"
-                " give this model's own tokenizer, and use no assistant model that has another"
+                " give this model's own tokenizer, and for an assistant model that has another, "
+                "use constrain.adapters.transformers.hooks"
             )
-        # Logits of another width come from an assistant, whose prompts end no one else's texts.
-        matchers = self._follow(rows, (threading.get_ident(), width), None)
+        matchers = self._follow(rows, width, None)
         words = -(-max(width, len(self._vocabulary)) // WORD_BITS)
         mask = np.empty((len(rows), words), np.int32)
         for row, matcher in enumerate(matchers):
@@ -104,21 +104,28 @@ class LogitsProcessor:
             prompt_bytes = operator.index(prompt_length) * TOKEN_BYTES
             if not all(0 <= prompt_bytes <= len(row) for row in rows):
                 raise ValueError(f"prompt_length is {prompt_length}, which is outside a row")
-        return self._follow(rows, threading.get_ident(), prompt_bytes)
+        return self._follow(rows, None, prompt_bytes)
 
     def reset(self) -> None:
         """Forget every text, so that the next rows are prompts, whatever they hold."""
-        self._rows = Rows(self._grammars, self._max_tokens)
+        with self._lock:
+            self._rows = Rows(self._grammars, self._max_tokens)  # Of the model that called last.
+            self._rows_by_width: dict[int, Rows] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         make = functools.partial(type(self), max_tokens=self._max_tokens)
         return make, (self._constraints, self._vocabulary)
 
     def _follow(
-        self, rows: list[bytes], caller: Hashable, prompt_bytes: int | None
+        self, rows: list[bytes], width: int | None, prompt_bytes: int | None
     ) -> list[Matcher | None]:
         with self._lock:
-            nodes = self._rows.follow(rows, caller, prompt_bytes)
+            if width is not None:
+                # Logits of another width come from another model, whose ids may mean other things.
+                if self._rows_by_width and width not in self._rows_by_width:
+                    self._rows = Rows(self._grammars, self._max_tokens)
+                self._rows = self._rows_by_width.setdefault(width, self._rows)
+            nodes = self._rows.follow(rows, threading.get_ident(), prompt_bytes)
             return [self._ending if node.dead else node.matcher for node in nodes]
 
     @functools.cached_property

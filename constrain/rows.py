@@ -44,7 +44,7 @@ class _Tree:
     start: bytes
     root: _Node | None  # None once forgotten.
     group: int  # The index of its constraint.
-    caller: Hashable
+    callers: set[Hashable]  # Those whose present generation it is part of.
     is_prompt: bool = True  # Or else it was taken up again from an open end.
 
 
@@ -82,11 +82,13 @@ class Rows:
         groups = [None if uneven else index // share for index in range(len(rows))]
         extended: list[_Row] = []
         found = [
-            self._find(data, group, caller, prompt_bytes, extended)
+            self._find(data, group, prompt_bytes, extended)
             for data, group in zip(rows, groups, strict=True)
         ]
         if self._nodes > _MOST_NODES:
             found = [None if row and row.is_prompt else row for row in found]
+        for row in filter(None, found):
+            row.tree.callers.add(caller)
         if rows and not any(found):
             self._forget(caller)
         nodes = []
@@ -106,29 +108,19 @@ class Rows:
         return nodes
 
     def _find(
-        self,
-        data: bytes,
-        group: int | None,
-        caller: Hashable,
-        prompt_bytes: int | None,
-        extended: list[_Row],
+        self, data: bytes, group: int | None, prompt_bytes: int | None, extended: list[_Row]
     ) -> _Row | None:
         """The row as a continued text, under its own constraint if that has it."""
         if group is not None:
-            row = self._search(data, group, caller, prompt_bytes, extended)
+            row = self._search(data, group, prompt_bytes, extended)
             if row or len(self._grammars) == 1 or prompt_bytes is not None:
                 return row
-        row = self._search(data, None, caller, prompt_bytes, extended)
+        row = self._search(data, None, prompt_bytes, extended)
         # A text may move to any row, but a prompt takes the constraint of its place.
         return None if row is None or row.is_prompt else row
 
     def _search(
-        self,
-        data: bytes,
-        group: int | None,
-        caller: Hashable,
-        prompt_bytes: int | None,
-        extended: list[_Row],
+        self, data: bytes, group: int | None, prompt_bytes: int | None, extended: list[_Row]
     ) -> _Row | None:
         def fits(tree: _Tree) -> bool:
             return group in (None, tree.group) and (
@@ -155,7 +147,7 @@ class Rows:
         if node.dead:
             return None
         extended.append(earlier)
-        self._trees.append(_Tree(earlier.data, earlier.node, earlier.tree.group, caller, False))
+        self._trees.append(_Tree(earlier.data, earlier.node, earlier.tree.group, set(), False))
         return _Row(data, node, self._trees[-1])
 
     def _descend(self, tree: _Tree, data: bytes, *, any_jump: bool) -> _Row | None:
@@ -189,12 +181,13 @@ class Rows:
             )
         grammar = self._grammars[group]
         matcher = None if grammar is None else grammar.matcher(max_tokens=self._max_tokens)
-        self._trees.append(_Tree(prompt, _Node(matcher), group, caller))
+        self._trees.append(_Tree(prompt, _Node(matcher), group, {caller}))
         return self._trees[-1]
 
     def _forget(self, caller: Hashable) -> None:
         for tree in self._trees:
-            if tree.caller == caller:
+            tree.callers.discard(caller)
+            if not tree.callers:
                 tree.root = None
         self._trees = [tree for tree in self._trees if tree.root is not None]
         self._nodes = 0
@@ -204,6 +197,8 @@ class Rows:
         for end in ends:
             if end.node is row.node and end.tree is row.tree:
                 end.waiting += row.waiting
+                ends.remove(end)
+                ends.append(end)
                 return
         ends.append(row)
         self._end_bytes += len(row.data) + _END_OVERHEAD

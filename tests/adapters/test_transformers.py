@@ -1,5 +1,6 @@
 """One processor, reused, under each of `generate`'s methods, on tiny random models."""
 
+import copy
 import functools
 import re
 
@@ -8,9 +9,11 @@ import torch
 import transformers
 from constrain.adapters.transformers import hooks
 
-from constrain import Choice, ConstraintError, LogitsProcessor, Regex, Vocabulary
+from constrain import Choice, ConstraintError, LogitsProcessor, MaskBuffer, Regex, Vocabulary
 from tests.engine.tiny import END, tiny_model, tiny_tokenizer
+from tests.vocabularies import SMOLLM2
 
+GPT2 = "openai-community/gpt2"
 PATTERN = r"(the|café) [a-z]{2,6}(, (red|green|blue)){1,3}\."
 BUDGET = 20
 PROMPTS = ["the cat, red, green, blue. the other cat", "yes", "café"]
@@ -85,35 +88,71 @@ def test_drafts_change_no_text(constrained, drafts):
     assert_valid(generate(PROMPTS[:1], **constrained, **options, do_sample=True))
 
 
-def assistant_with_another_tokenizer(size):
-    other = tiny_tokenizer().train_new_from_iterator(["red green blue " * 9, PATTERN], 270)
-    other.add_tokens([f"<extra {index}>" for index in range(size - len(other))])
-    return {
-        "assistant_model": tiny_model(seed=1, vocab_size=size),
-        "tokenizer": tiny_tokenizer(),
-        "assistant_tokenizer": other,
-    }
+@functools.cache
+def with_real_tokenizer(name):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    return tiny_model(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id), tokenizer
 
 
-def test_an_assistant_with_a_larger_tokenizer_changes_no_text(constrained):
-    options = assistant_with_another_tokenizer(400)
-    assert generate(PROMPTS[:1], **constrained, **options) == generate(PROMPTS[:1], **constrained)
+def generate_as(name, **options):
+    own, tokenizer = with_real_tokenizer(name)
+    inputs = tokenizer(PROMPTS[0], return_tensors="pt")
+    [output] = own.generate(**inputs, max_new_tokens=BUDGET, **options)
+    return tokenizer.decode(output[inputs.input_ids.shape[1] :], skip_special_tokens=True)
 
 
-def test_an_assistant_with_a_smaller_tokenizer_raises(constrained):
-    with pytest.raises(ConstraintError, match="no assistant model that has another"):
-        generate(PROMPTS[:1], **constrained, **assistant_with_another_tokenizer(280))
+def assistant(name):
+    own, tokenizer = with_real_tokenizer(name)
+    return {"assistant_model": copy.deepcopy(own), "assistant_tokenizer": tokenizer}
+
+
+@pytest.mark.parametrize(("name", "other"), [(SMOLLM2, GPT2), (GPT2, SMOLLM2)])
+def test_hooks_take_an_assistant_with_another_tokenizer(name, other):
+    torch.manual_seed(0)
+    arguments = Regex(PATTERN), with_real_tokenizer(name)[1]
+    alone = generate_as(name, **hooks(*arguments, max_tokens=BUDGET))
+    assisted = assistant(other) | {"tokenizer": arguments[1]}
+    assisted |= hooks(*arguments, max_tokens=BUDGET, assistant_model=assisted["assistant_model"])
+    assert generate_as(name, **assisted) == alone
+    assert_valid([alone, generate_as(name, **assisted, do_sample=True)])
+
+
+def test_the_bare_processor_with_an_assistant_that_has_another_tokenizer():
+    def options(name):
+        tokenizer = with_real_tokenizer(name)[1]
+        processor = LogitsProcessor(Regex(PATTERN), tokenizer, max_tokens=BUDGET)
+        return {"logits_processor": [processor], "tokenizer": tokenizer}
+
+    assert_valid([generate_as(SMOLLM2, **options(SMOLLM2), **assistant(GPT2))])
+    with pytest.raises(ConstraintError, match=r"adapters\.transformers\.hooks"):
+        generate_as(GPT2, **options(GPT2), **assistant(SMOLLM2))
+
+
+def test_hooks_start_each_mask_before_the_forward_pass(monkeypatch):
+    events, start = [], MaskBuffer.start
+
+    def noted(self, matchers):
+        events.append("start")
+        start(self, matchers)
+
+    monkeypatch.setattr(MaskBuffer, "start", noted)
+    with model().register_forward_pre_hook(lambda *_: events.append("forward")):
+        generate(["yes"], **hooks(Regex("[0-9]{3}"), tiny_tokenizer()))
+    assert events[0] == "forward"
+    assert events[1:] == ["start", "forward"] * max(len(events) // 2, 2)
 
 
 def test_a_new_prompt_may_begin_with_an_earlier_answer(constrained):
     ids = encode(PROMPTS[:1])["input_ids"]
-    for _ in range(3):
+    for turn in ("user no", "yes", "no"):  # The last two are one token each.
         output = model().generate(ids, max_new_tokens=BUDGET, **constrained)
         assert_valid(texts(output[:, ids.shape[1] :]))
-        ids = torch.cat([output, encode(["user no"])["input_ids"]], dim=1)
+        ids = torch.cat([output, encode([turn])["input_ids"]], dim=1)
 
 
-def test_prompts_given_as_embeddings(constrained):
+def test_prompts_given_as_embeddings():
+    """Their rows start empty, so any later prompt of one token would extend them."""
+    constrained = hooks(Regex(PATTERN), tiny_tokenizer(), max_tokens=BUDGET)
     embeddings = model().get_input_embeddings()(encode(PROMPTS[:1])["input_ids"])
     output = model().generate(inputs_embeds=embeddings, max_new_tokens=BUDGET, **constrained)
     assert_valid(texts(output))

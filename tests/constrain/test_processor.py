@@ -5,6 +5,7 @@ import pickle
 import random
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -125,7 +126,7 @@ def test_a_dead_row_gets_no_space_where_a_first_space_is_dropped():
 def test_a_live_row_with_nothing_left_raises():
     logits = np.zeros((2, WIDTH), np.float32)
     logits[1, START] = -np.inf
-    with pytest.raises(ConstraintError, match=r"row 1: .* min_new_tokens"):
+    with pytest.raises(ConstraintError, match=r"row 1: .*min_new_tokens"):
         LogitsProcessor(ABC, VOCABULARY)([PROMPT, PROMPT], logits)
 
 
@@ -160,6 +161,21 @@ def test_another_thread_or_model_ends_no_generation():
     thread.join()
     allowed(processor, [A], width=WIDTH + 1)
     assert allowed(processor, [*PROMPT, A]) == [[B]]
+
+
+def test_threads_may_share_a_prompt():
+    processor = LogitsProcessor(ABC, VOCABULARY)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(write, processor, PROMPT, [A]).result()
+        write(processor, PROMPT, [A, B, C])
+        other.submit(write, processor, OTHER_PROMPT, [A]).result()
+    assert allowed(processor, [*PROMPT, A, B]) == [[C]]
+
+
+def test_the_rows_of_another_model_continue_no_text():
+    processor = LogitsProcessor(ABC, VOCABULARY)
+    allowed(processor, PROMPT, width=WIDTH + 1)
+    write(processor, [*PROMPT, PAD], [A, B])
 
 
 def test_what_it_remembers_is_bounded(monkeypatch):

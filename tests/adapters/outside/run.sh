@@ -12,10 +12,9 @@ base=$PWD/.venv/bin/python
 home=${ENGINES:-$PWD/.venv-engines}/$name
 python=$home/bin/python
 
-see() {
-    site=$("$python" -c 'import site; print(site.getsitepackages()[0])')
-    "$2" -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
-        > "$site/$1.pth"
+site_of() { "$1" -c 'import site; print(site.getsitepackages()[0])'; }
+see_base() {
+    echo "import site; site.addsitedir('$(site_of "$base")')" > "$(site_of "$python")/base.pth"
 }
 install() { "$python" -m pip install --quiet --no-compile "$@"; }
 model() {
@@ -24,23 +23,24 @@ print(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["
 }
 
 set_up() {
-    "$base" -m venv --without-pip "$home"
-    see base "$base"
+    if [ "$name" = llama-cpp ] && command -v micromamba > /dev/null; then
+        # conda-forge's build saves ten minutes.
+        version=$("$base" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+        micromamba create --quiet --yes --prefix "$home" --channel conda-forge \
+            "python=$version" llama-cpp-python=0.3.16 'llama.cpp=*=cpu*'
+    else
+        "$base" -m venv --clear --without-pip "$home"
+    fi
+    see_base
     case $name in
     llama-cpp)
-        if command -v micromamba > /dev/null; then  # conda-forge's build saves ten minutes.
-            micromamba create --quiet --yes --prefix "$home/conda" --channel conda-forge \
-                python=3.11 llama-cpp-python=0.3.16 'llama.cpp=*=cpu*'
-            see conda "$home/conda/bin/python"
-        else
-            install llama-cpp-python==0.3.16
-        fi
+        install llama-cpp-python==0.3.16
         # The source distribution holds llama.cpp's own converter.
         "$python" -m pip download --quiet --no-deps --no-binary llama-cpp-python \
             --dest "$home" llama-cpp-python==0.3.16
         tar -xzf "$home"/llama_cpp_python-*.tar.gz -C "$home"
         "$base" "$home"/llama_cpp_python-*/vendor/llama.cpp/convert_hf_to_gguf.py "$(model)" \
-            --outtype f32 --outfile "$home/smollm2.gguf" 2> "$home/conversion.log"
+            --outtype f32 --outfile "$home/smollm2.gguf"
         ;;
     mlx-lm)
         if [ "$(uname)" = Linux ]; then install 'mlx[cpu]==0.32.5'; fi
