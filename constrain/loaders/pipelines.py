@@ -71,14 +71,18 @@ class Encoder:
 
     @functools.cached_property
     def _copy(self) -> Any:
+        from tokenizers import AddedToken, Tokenizer, models
+
         pipeline, special_ids = self._arguments
-        config = json.loads(pipeline.to_str())
-        for added in config["added_tokens"]:
-            added.update(special=added["id"] in special_ids, lstrip=False, rstrip=False)
-        if config["model"]["type"] == "Unigram":  # It would find special tokens among its pieces.
-            for token, entry in enumerate(config["model"]["vocab"]):
-                if token in special_ids:
-                    entry[1] = _NEVER_CHOSEN
+        # A BPE model takes a second to copy, so it is shared. A Unigram model would find special
+        # tokens among its pieces, so it has to be changed.
+        shares_model = not isinstance(pipeline.model, models.Unigram)
+        outline = Tokenizer(models.BPE() if shares_model else pipeline.model)
+        outline.normalizer, outline.pre_tokenizer = pipeline.normalizer, pipeline.pre_tokenizer
+        config = json.loads(outline.to_str())
+        for token, entry in enumerate(config["model"]["vocab"]):
+            if token in special_ids:
+                entry[1] = _NEVER_CHOSEN
         normalizers = [
             step
             for step in _steps(config["normalizer"], "normalizers")
@@ -97,11 +101,17 @@ class Encoder:
         config.update(
             normalizer={"type": "Sequence", "normalizers": normalizers},
             pre_tokenizer={"type": "Sequence", "pretokenizers": splitters},
-            post_processor=None,
-            truncation=None,
-            padding=None,
         )
-        copy = type(pipeline).from_str(json.dumps(config))
+        copy = Tokenizer.from_str(json.dumps(config))
+        if shares_model:
+            copy.model = pipeline.model
+        added = sorted(pipeline.get_added_tokens_decoder().items())
+        copy.add_tokens(
+            [
+                AddedToken(entry.content, special=token in special_ids, normalized=entry.normalized)
+                for token, entry in added
+            ]
+        )
         copy.encode_special_tokens = True
         return copy
 

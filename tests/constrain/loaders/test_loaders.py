@@ -153,6 +153,7 @@ def test_added_tokens_are_not_text_unless_they_fill_a_gap():
     assert len(before) == 2
     assert after.tokens == (b"a", None, None, None, b"    ", b"{", None)
     assert after.special_tokens == {"<think>": 2, "marker": 3, "§": 6}
+    assert after.encode("a{    ") == [0, 5, 4]
 
 
 @pytest.mark.parametrize("decoder", [None, decoders.WordPiece(), decoders.BPEDecoder()])
