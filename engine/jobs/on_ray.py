@@ -69,6 +69,9 @@ def answer_on_ray(job: Job, *, skip: int, rows: int, workers: int) -> Iterator[s
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray.init(include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:  # Ray raises this very class when a node is slow to start.
+        raise InputError(f"Ray did not start: {_last_line(error)}") from None
+    try:
         for block in _dataset(job, skip, rows, workers).iter_batches(batch_size=None):
             for cell in block["answer"]:
                 refusal, lines = json.loads(cell)
@@ -76,9 +79,13 @@ def answer_on_ray(job: Job, *, skip: int, rows: int, workers: int) -> Iterator[s
                     raise constrain.ConstraintError(refusal)
                 yield from lines
     except (RayError, ConnectionError) as error:
-        raise InputError(f"Ray failed: {str(error).strip().splitlines()[-1]}") from None
+        raise InputError(f"Ray failed: {_last_line(error)}") from None
     finally:
         ray.shutdown()
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2] or type(error).__name__
 
 
 def _dataset(job: Job, skip: int, rows: int, workers: int) -> ray.data.Dataset:
