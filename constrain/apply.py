@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 WORD_BITS = 32
-_WORD_BYTES = 4
 # The bits of minus infinity in each float type, as a signed integer of that size.
 _MINUS_INFINITY = {
     "float16": -(1 << 10),
@@ -33,12 +32,12 @@ def apply_mask(logits: Any, mask: Any) -> None:
     _check_array("mask", mask)
     if mask.dtype != (np.int32 if isinstance(mask, np.ndarray) else sys.modules["torch"].int32):
         raise TypeError(f"mask must be int32, not {mask.dtype}")
-    if count_rows(logits) != count_rows(mask):
-        raise ValueError(f"logits have {count_rows(logits)} rows, but mask has {count_rows(mask)}")
+    if (rows := count_rows(logits)) != count_rows(mask):
+        raise ValueError(f"logits have {rows} rows, but mask has {count_rows(mask)}")
     if isinstance(logits, np.ndarray) and not logits.flags.writeable:
         raise ValueError("logits are read-only; pass a copy")
-    if place := _place(logits):
-        _run_kernel(logits, place, place, _on_host(mask))
+    if _minus_infinity(logits.dtype) and (place := _place(logits)):
+        _run_kernel(logits, place, place, mask)
     elif isinstance(logits, np.ndarray):
         _apply_with_numpy(logits, _on_host(mask))
     else:
@@ -48,7 +47,7 @@ def apply_mask(logits: Any, mask: Any) -> None:
 def masked_copy(logits: Any, mask: np.ndarray) -> tuple[Any, bool]:
     """Checked `logits` under a mask of as many rows, and whether any row has no choice left."""
     is_array = isinstance(logits, np.ndarray)
-    if source := _place(logits):
+    if _minus_infinity(logits.dtype) and (source := _place(logits)):
         copy = np.empty(logits.shape, logits.dtype) if is_array else logits.new_empty(logits.shape)
         if target := _place(copy):
             return copy, _run_kernel(logits, source, target, mask) > 0
@@ -89,39 +88,31 @@ def _minus_infinity(dtype: Any) -> int | None:
     return _MINUS_INFINITY.get(str(dtype).removeprefix("torch."))
 
 
-def _place(logits: Any) -> tuple[int, int] | None:
-    """The address of the logits and the bytes from row to row, if the kernel can take them."""
-    if isinstance(logits, np.ndarray):
-        fits = logits.strides[-1] == logits.itemsize and _minus_infinity(logits.dtype)
-        return (logits.ctypes.data, logits.strides[0]) if fits else None
+def _place(array: Any) -> tuple[int, int] | None:
+    """An array's address and the bytes from row to row, if the kernel can take its layout."""
+    if isinstance(array, np.ndarray):
+        strides = array.strides
+        return (array.ctypes.data, strides[0]) if strides[-1] == array.itemsize else None
     # A subclass (a sharded tensor, say) may own no memory, and autograd must see writes.
-    if type(logits) is not sys.modules["torch"].Tensor or not logits.is_cpu or logits.requires_grad:
+    if type(array) is not sys.modules["torch"].Tensor or not array.is_cpu or array.requires_grad:
         return None
-    strides, address = logits.stride(), logits.data_ptr()
-    fits = strides[-1] == 1 and strides[0] > 0 and address and not logits.is_neg()
-    return (address, strides[0] * logits.itemsize) if fits else None
+    strides, address = array.stride(), array.data_ptr()
+    fits = strides[-1] == 1 and strides[0] > 0 and address and not array.is_neg()
+    return (address, strides[0] * array.itemsize) if fits else None
 
 
 def _on_host(mask: Any) -> np.ndarray:
     return mask if isinstance(mask, np.ndarray) else mask.numpy(force=True)
 
 
-def _run_kernel(
-    logits: Any, source: tuple[int, int], target: tuple[int, int], mask: np.ndarray
-) -> int:
-    if mask.strides[-1] != _WORD_BYTES or not mask.flags.aligned:
-        mask = mask.copy()
-    return _kernel()(
-        *source,
-        *target,
-        count_rows(logits),
-        logits.shape[-1],
-        logits.itemsize,
-        _minus_infinity(logits.dtype),
-        mask.ctypes.data,
-        mask.strides[0],
-        mask.shape[-1],
-    )
+def _run_kernel(logits: Any, source: tuple[int, int], target: tuple[int, int], mask: Any) -> int:
+    if (words := _place(mask)) is None:
+        mask = _on_host(mask).copy()
+        words = mask.ctypes.data, mask.strides[0]
+    shape = logits.shape
+    sizes = shape[0] if len(shape) == 2 else 1, shape[-1], logits.itemsize
+    value = _minus_infinity(logits.dtype)
+    return _kernel()(*source, *target, *sizes, value, *words, mask.shape[-1])
 
 
 @functools.cache

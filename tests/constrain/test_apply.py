@@ -62,6 +62,17 @@ def test_every_type_and_layout_agrees_with_the_plain_twin(dtype, layout):
         assert (whole == -np.inf).sum() == sum(row.count(-np.inf) for row in expected)
 
 
+@pytest.mark.parametrize("columns", [255, 256, 257, 512, 600, 800])
+def test_one_forbidden_token_among_long_allowed_runs(columns):
+    for token in range(0, 640, 29):
+        mask = np.full((1, 20), -1, np.int32)
+        mask.view(np.uint32)[0, token // 32] ^= 1 << token % 32
+        logits = numbers(np.float32, 1, columns)
+        expected = plainly_masked(logits.tolist(), mask)
+        apply_mask(logits, mask)
+        assert logits.tolist() == expected
+
+
 def test_masks_of_any_layout():
     whole = random_mask(np.random.default_rng(1), 4, 6)
     for mask in (whole[:2, ::2], whole[::-2, :3], np.broadcast_to(whole[0], (2, 6)), whole.T[:2]):
@@ -95,6 +106,7 @@ def test_autograd_sees_the_mask():
     assert weights.grad.tolist() == pytest.approx([0, 1, 1])
 
 
+@pytest.mark.slow  # Meta tensors import most of torch.
 def test_a_tensor_off_the_host_never_reaches_the_kernel():
     logits = torch.empty((2, 40), device="meta")
     apply_mask(logits, np.zeros((2, 1), np.int32))
