@@ -3,9 +3,9 @@
 The scanner takes the match that `re.match` prefers. Unless the terminal is ignored, it then cuts
 that match short in every way, and takes what `re.match` prefers in each shortened text too.
 
-Without a lookahead in the pattern, that comes to the texts which `re.match` takes whole, whatever
-follows them. Most terminals take all their texts whole, and are written as they stand. The others
-become a small automaton, which the core runs faster than the lookaheads that it replaces.
+Unless a lookahead sees past the match, that comes to the texts which `re.match` takes whole,
+whatever follows them. Most terminals take all their texts whole, and are written as they stand. The
+others become a small automaton, which the core runs faster than the lookaheads that it replaces.
 """
 
 from __future__ import annotations
@@ -65,12 +65,27 @@ def _any_match(node: Node, work: Work) -> Expr:
     if node.shortest == node.longest or (plain and prefers_longest(node, EMPTY, work)):
         return lower(without_lookbehind(node, work), as_utf8, work)
     best = preferred(node, work)
-    if node.looks_ahead:
+    if _sees_past(node, 0):
         return lower(_Scanner(best, MAX_STATES).any_match(), as_utf8, work)
     try:
         return lower(_Scanner(best, _SMALL).whole_texts(), as_utf8, work)
     except (TooComplex, RecursionError):
         return closed(lower(without_lookbehind(best, work), as_utf8, work))
+
+
+@functools.lru_cache(maxsize=1024)
+def _sees_past(node: Node, room: int) -> bool:
+    """Whether a lookahead in `node` may read more than `room` characters past its end."""
+    if not node.looks_ahead:
+        return False
+    if node.kind is tree.AHEAD:
+        (body,) = node.parts
+        return body.longest > room or _sees_past(body, room - body.longest)
+    for part in reversed(node.parts):
+        if _sees_past(part, room):
+            return True
+        room += part.shortest if node.kind is tree.SEQUENCE else 0
+    return False
 
 
 def _looks_only_at_its_end(node: Node) -> bool:

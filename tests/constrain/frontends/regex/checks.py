@@ -3,7 +3,9 @@
 import functools
 import itertools
 import json
+import re
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -32,6 +34,23 @@ def node_finds(cases):
         ["node", "-e", _REGEXP], input=json.dumps(cases), capture_output=True, text=True, check=True
     )
     return json.loads(done.stdout)
+
+
+def re_matches(pattern, texts):
+    """What `re.fullmatch` says of each text, or None where it backtracks for too long."""
+
+    def give_up(*_):
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.3)
+        return [bool(re.fullmatch(pattern, text)) for text in texts]
+    except TimeoutError:
+        return None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
 
 
 class Bare(Constraint):

@@ -13,6 +13,7 @@ from tests.constrain.frontends.regex.checks import (
     has_text,
     needs_node,
     node_finds,
+    re_matches,
     small_vocabulary,
     verdicts,
     walked_texts,
@@ -69,7 +70,7 @@ def test_python_patterns(seeds):
         pattern = mangled(rng)
         regex, refusal = attempt(Regex, pattern)
         try:
-            oracle = re.compile(pattern).fullmatch
+            re.compile(pattern)
         except (re.error, OverflowError, ValueError):
             assert refusal, pattern
             continue
@@ -77,8 +78,8 @@ def test_python_patterns(seeds):
             assert re.search(STATED_LIMITS, refusal), (pattern, refusal)
             continue
         samples, walks = samples_and_walks(regex, rng)
-        assert verdicts(regex, samples) == [bool(oracle(text)) for text in samples], pattern
-        assert all(map(oracle, walks)), pattern
+        if expected := re_matches(pattern, samples + walks):
+            assert verdicts(regex, samples) + [True] * len(walks) == expected, pattern
 
 
 @needs_node

@@ -12,12 +12,14 @@ from constrain.frontends.regex import python_syntax
 from constrain.frontends.regex.refusals import Work
 from tests.constrain.frontends.regex.checks import (
     has_text,
+    re_matches,
     small_vocabulary,
     verdicts,
     walked_texts,
 )
 from tests.constrain.frontends.regex.random_patterns import Patterns, texts
 from tests.support import allowed_tokens, seeds
+from tests.vocabularies import REAL_VOCABULARIES, real_vocabulary
 
 # A pattern, then texts among which `re` takes some and refuses some.
 EXAMPLES = [
@@ -89,12 +91,12 @@ def test_random_patterns_agree_with_re_on_texts_and_on_walks(seeds):
     for seed in seeds:
         rng = random.Random(seed)
         pattern = random_pattern(rng)
-        regex, oracle, samples = Regex(pattern), re.compile(pattern).fullmatch, texts(rng)
-        assert verdicts(regex, samples) == [bool(oracle(text)) for text in samples], pattern
+        regex, samples, walks = Regex(pattern), texts(rng), []
         if has_text(regex):
-            for text in walked_texts(regex, small_vocabulary(), rng, 6, range(1, 9)):
-                assert oracle(text), (pattern, text)
-                walked += 1
+            walks = walked_texts(regex, small_vocabulary(), rng, 6, range(1, 9))
+        if expected := re_matches(pattern, samples + walks):
+            assert verdicts(regex, samples) + [True] * len(walks) == expected, (pattern, walks)
+            walked += len(walks)
     assert walked > 3 * len(seeds)
 
 
@@ -105,7 +107,9 @@ def test_masks_allow_every_tokenisation_of_a_matching_text(seeds):
     for seed in seeds:
         rng = random.Random(seed)
         pattern = random_pattern(rng)
-        for text in itertools.islice(filter(re.compile(pattern).fullmatch, texts(rng)[::-1]), 5):
+        samples = texts(rng)[::-1]
+        matching = itertools.compress(samples, re_matches(pattern, samples) or [])
+        for text in itertools.islice(matching, 5):
             matcher, rest = Regex(pattern).compile(vocabulary).matcher(), text.encode()
             while rest:
                 options = {ids[rest[:size]] for size in (1, 2, 3)}
@@ -114,6 +118,21 @@ def test_masks_allow_every_tokenisation_of_a_matching_text(seeds):
                 assert matcher.accept(ids[piece])
                 rest = rest.removeprefix(piece)
             assert matcher.can_stop
+
+
+@pytest.mark.parametrize("name", REAL_VOCABULARIES)
+@seeds(8, 150)
+def test_walks_through_random_patterns_end_in_a_match_on_real_vocabularies(seeds, name):
+    walked = 0
+    for seed in seeds:
+        rng = random.Random(seed)
+        regex = Regex(random_pattern(rng))
+        if has_text(regex):
+            walks = walked_texts(regex, real_vocabulary(name), rng, 3, range(2, 9))
+            answers = re_matches(regex.pattern, walks) or []
+            assert all(answers), (regex, walks)
+            walked += len(answers)
+    assert walked > len(seeds)
 
 
 @pytest.mark.parametrize(
