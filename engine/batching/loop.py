@@ -11,13 +11,13 @@ import threading
 import torch
 
 from ..models.runner import Runner
+from ..openmp import dismiss_team
 from ..requests.generation import Generation
 from ..requests.outcome import BadLogitsError
 from ..requests.request import Request
 from ..results import Stats
 from ..sampling.masks import Masks
 from ..speculation.speculator import Speculator
-from .openmp import dismiss_team
 from .scheduler import Plan, Scheduler
 from .step import Step
 

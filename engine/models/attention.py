@@ -16,6 +16,8 @@ from transformers import AttentionInterface
 from ..blocks import BLOCK_SIZE
 from ..transfer import upload
 from .batch import PackedBatch
+from .in_place import can_attend_in_place
+from .layout import Bucket
 
 IMPLEMENTATION = "constrain_blocks"
 
@@ -83,40 +85,51 @@ def paged_attention(
     store.windows.add(sliding_window)
     paged_pass.layer += 1
 
-    heads, kv_heads = query.shape[1], key.shape[1]
-    group = heads // kv_heads
-    outputs = []
-    for bucket in batch.buckets:
-        size, queries = bucket.size, bucket.queries
-        q = query if batch.unpad is None else query.index_select(0, bucket.query_index)
-        # Heads that share their keys become more queries of one head, so keys are read once.
-        q = q.reshape(size, queries, kv_heads, group, -1).transpose(1, 2).flatten(2, 3)
-        k = keys.index_select(0, bucket.key_slots).view(size, bucket.keys, kv_heads, -1)
-        v = values.index_select(0, bucket.key_slots).view(size, bucket.keys, kv_heads, -1)
-        k, v = k.transpose(1, 2), v.transpose(1, 2)  # [size, kv_heads, keys, head size]
+    scale = scaling or query.shape[2] ** -0.5
+    is_plain = softcap is None and s_aux is None
+    layout = batch.layout(in_place=is_plain and can_attend_in_place(query, keys, values))
+    # The last row takes what padding writes.
+    output = query.new_empty(len(query) + 1, query.shape[1], values.shape[2])
+    if (sight := layout.sight(sliding_window)) is not None:
+        sight.attend(query, keys, values, output, scale)
+    for bucket in layout.buckets:
+        q, k, v = _gathered(bucket, query, keys, values)
+        group = q.shape[2] // bucket.queries
         mask = bucket.mask(sliding_window, group, q.dtype)
-        if softcap is None and s_aux is None:
-            out = scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scaling)
+        if is_plain:
+            out = scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)
         else:
-            sinks = None if s_aux is None else s_aux.view(kv_heads, group).repeat(1, queries)
-            out = _plain_attention(q, k, v, mask, scaling, softcap, sinks)
-        out = out.unflatten(2, (queries, group)).transpose(1, 2)
-        outputs.append(out.reshape(size * queries, heads, -1))
-    output = outputs[0] if batch.unpad is None else torch.cat(outputs).index_select(0, batch.unpad)
-    return output.unsqueeze(0).contiguous(), None  # [1, tokens, heads, size]
+            sinks = None if s_aux is None else s_aux.view(-1, group).repeat(1, bucket.queries)
+            out = _unfused_attention(q, k, v, mask, scale, softcap, sinks)
+        out = out.unflatten(2, (bucket.queries, group)).transpose(1, 2)
+        output[bucket.targets] = out.reshape(-1, *output.shape[1:])
+    return output[None, :-1], None  # [1, tokens, heads, size]
 
 
-def _plain_attention(
+def _gathered(
+    bucket: Bucket, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Each [segments, kv_heads, queries or keys, size]. Heads that share their keys become more
+    queries of one head, so that keys are read once."""
+    size, kv_heads = bucket.size, keys.shape[1]
+    q = query[bucket.sources].reshape(size, bucket.queries, kv_heads, -1, query.shape[2])
+    q = q.transpose(1, 2).flatten(2, 3)
+    k = keys.index_select(0, bucket.key_slots).view(size, bucket.keys, kv_heads, -1)
+    v = values.index_select(0, bucket.key_slots).view(size, bucket.keys, kv_heads, -1)
+    return q, k.transpose(1, 2), v.transpose(1, 2)
+
+
+def _unfused_attention(
     q: torch.Tensor,
     k: torch.Tensor,
     v: torch.Tensor,
     mask: torch.Tensor | None,
-    scaling: float | None,
+    scale: float,
     softcap: float | None,
     sinks: torch.Tensor | None,  # [kv_heads, queries]
 ) -> torch.Tensor:
     """For the two things that the fused kernel can't do."""
-    scores = (q @ k.transpose(2, 3)).float() * (scaling or q.shape[-1] ** -0.5)
+    scores = (q @ k.transpose(2, 3)).float() * scale
     if softcap is not None:
         scores = torch.tanh(scores / softcap) * softcap
     if mask is not None:
