@@ -28,7 +28,7 @@ def _written(node: Node, parts: list[Expr]) -> Expr:
     if node.expr:
         return node.expr
     if node.kind is TERMINAL:
-        expr = _after(node.data.ignored, node.data.expr)
+        expr = with_guard(_after(node.data.ignored, node.data.expr), node.data.guard)
     elif node.kind is REPEAT:
         expr = expressions.repeat(parts[0], *node.data)
     elif node.kind is SEQUENCE:
@@ -40,7 +40,7 @@ def _written(node: Node, parts: list[Expr]) -> Expr:
 
 
 def union(branches: Iterable[Node]) -> Expr:
-    """Terminals share the ignored text before them, so that the lexer reads it once."""
+    """Less their guards. Terminals share the ignored text, so that the lexer reads it once."""
     groups: dict[Expr | None, list[Expr]] = {}
     for branch in branches:
         if branch.kind is TERMINAL:
@@ -54,6 +54,10 @@ def union(branches: Iterable[Node]) -> Expr:
 
 def _after(ignored: Expr | None, expr: Expr) -> Expr:
     return expr if ignored is None else expressions.concat(ignored, expr)
+
+
+def with_guard(expr: Expr, guard: Expr) -> Expr:
+    return expr if guard is expressions.EMPTY else expressions.concat(expr, guard)
 
 
 def nonempty(node: Node, done: dict[Node, Node] | None = None) -> Node:

@@ -7,9 +7,10 @@ import itertools
 from collections.abc import Callable, Hashable
 
 from .. import expressions
+from ..expressions import Expr
 from ..rules import Graph, Listing, Symbol
 from . import tree
-from .lexemes import expression, union
+from .lexemes import expression, union, with_guard
 from .recursion import solve
 from .tree import CALL, CHOICE, OPAQUE, REPEAT, SEQUENCE, Node, Rules
 from .walks import derivable, inputs_of, open_parts, postorder
@@ -103,11 +104,12 @@ class _Writer:
 
 
 def _unions(branches: list[Node]) -> list[Symbol]:
-    """One lexeme, or two where a guard would meet the empty text."""
-    groups = [
-        [branch for branch in branches if branch.guarded == guarded] for guarded in (False, True)
-    ]
-    return [union(group) for group in groups if group]
+    """One lexeme for each guard. Other lookaheads slow a lexeme, so they are kept apart too."""
+    groups: dict[tuple[Expr, bool], list[Node]] = {}
+    for branch in branches:
+        key = (branch.data.guard, branch.data.looks) if branch.guarded else (expressions.EMPTY, False)
+        groups.setdefault(key, []).append(branch)
+    return [with_guard(union(group), guard) for (guard, _), group in groups.items()]
 
 
 def _runs(node: Node) -> list[list[Node]]:

@@ -22,16 +22,16 @@ def composed(node: Node, parts: list[Matrix], states: Collection[Hashable]) -> M
     if node.kind is SEQUENCE:
         return _product(identity, *parts)
     if node.kind is CHOICE:
-        return _sum(*parts)
+        return summed(*parts)
     (part,), (low, high) = parts, node.data
     if high is not None:
-        more = _power(_sum(identity, part), high - low, identity)
+        more = _power(summed(identity, part), high - low, identity)
         return _product(_power(part, low, identity), more)
     some = part
     for state in states:  # Let the paths pass through one more state at a time.
         loop = {(state, state): tree.repeat(some.get((state, state), NOTHING))}
-        some = _sum(some, _product(some, loop, some))
-    return _product(_power(part, low, identity), _sum(identity, some))
+        some = summed(some, _product(some, loop, some))
+    return _product(_power(part, low, identity), summed(identity, some))
 
 
 def reached_rules(root: Node, body: Callable[[Any], Node]) -> Rules:
@@ -55,7 +55,7 @@ def pruned(root: Node, rules: Rules) -> tuple[Node, Rules]:
     return cut(root), {name: cut(body) for name, body in rules.items()}
 
 
-def _sum(*matrices: Matrix) -> Matrix:
+def summed(*matrices: Matrix) -> Matrix:
     branches: dict[tuple[Any, Any], list[Node]] = {}
     for matrix in matrices:
         for pair, texts in matrix.items():
@@ -65,12 +65,16 @@ def _sum(*matrices: Matrix) -> Matrix:
 
 def _product(result: Matrix, *matrices: Matrix) -> Matrix:
     for matrix in matrices:
-        result = _sum(
+        # What stands before one and the same thing is joined, so that the latter is written once.
+        befores: dict[tuple[Any, Any, Node], list[Node]] = {}
+        for (first, middle), before in result.items():
+            for (state, last), after in matrix.items():
+                if state == middle:
+                    befores.setdefault((first, last, after), []).append(before)
+        result = summed(
             *(
-                {(first, last): tree.sequence(before, after)}
-                for (first, middle), before in result.items()
-                for (state, last), after in matrix.items()
-                if state == middle
+                {(first, last): tree.sequence(tree.choice(*own), after)}
+                for (first, last, after), own in befores.items()
             )
         )
     return result

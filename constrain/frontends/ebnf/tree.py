@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
+from .. import expressions
 from ..expressions import MAX_COUNT, Expr
 from ..rules import Symbol
 
@@ -37,9 +38,10 @@ TERMINAL, OPAQUE, CALL, SEQUENCE, CHOICE, REPEAT = Kind
 
 class Terminal(NamedTuple):
     expr: Expr  # It reads at least one byte.
-    ignored: Expr | None = None  # What may stand before it.
-    guarded: bool = False  # A lookahead in it may read past its end.
-    depth: int = 1
+    ignored: Expr | None  # What may stand before it.
+    guard: Expr  # A lookahead that stands after it.
+    looks: bool  # A lookahead in it, or in the ignored text, may read past its end.
+    depth: int
 
 
 class Node:
@@ -62,7 +64,7 @@ class Node:
         self.expr: Expr | None = None  # Filled by `lexemes.expression`.
         if kind is TERMINAL or kind is OPAQUE or kind is CALL:
             self.regular, self.nullable = kind is TERMINAL, False
-            self.guarded = self.regular and data.guarded
+            self.guarded = self.regular and (data.looks or data.guard is not expressions.EMPTY)
             self.depth = data.depth if self.regular else 1
             self.weight = self.size = 1
             return
@@ -82,8 +84,7 @@ class Node:
             regular
             and depth < _DEEPEST_LEXEME
             and weight <= _HEAVIEST_LEXEME
-            # A guard is fast only at the end of its lexeme, which must read something.
-            and (not guarded or (kind is CHOICE and not self.nullable))
+            and not guarded  # A guard is fast only as the last part of its lexeme.
         )
         self.size = 1 if self.regular else min(size, MAX_COUNT)
 
@@ -106,9 +107,14 @@ NOTHING = _make(CHOICE, ())
 
 
 def terminal(
-    expr: Expr, *, ignored: Expr | None = None, guarded: bool = False, depth: int = 1
+    expr: Expr,
+    ignored: Expr | None = None,
+    guard: Expr = expressions.EMPTY,
+    *,
+    looks: bool = False,
+    depth: int = 1,
 ) -> Node:
-    return _make(TERMINAL, (), Terminal(expr, ignored, guarded, depth))
+    return _make(TERMINAL, (), Terminal(expr, ignored, guard, looks, depth))
 
 
 def opaque(symbol: Symbol) -> Node:

@@ -1,20 +1,29 @@
 """What can be read off a terminal's expression: how it begins, and the guards at its end.
 
-Sets of bytes are integers, with a bit for each byte.
+Sets of bytes are integers, with a bit for each byte, and one more for the end of the text.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from ...core import opcodes as op
+from ...cursor import start_of
 from .. import expressions
-from ..ebnf.walks import fold
+from ..characters import ANY_TEXT
+from ..ebnf import tree
+from ..ebnf.walks import fold, postorder
 from ..expressions import ANYTHING, EMPTY, NOTHING, Expr
+from ..flatten import Form, flatten
+from ..queries import has_text
+from ..rules import Symbol
 
 ALL_BYTES = 2**256 - 1
+END = 2**256
+
+State: TypeAlias = tuple[Expr, list[tuple[Expr, int]]]  # as `expressions.automaton` takes it
 
 _CLOSING = (op.CLOSED, op.INTERSECTION, op.COMPLEMENT)
 
@@ -25,16 +34,18 @@ class Traits(NamedTuple):
     guarded: bool  # A lookahead may read past its end.
 
 
-class Ending(NamedTuple):
-    body: Expr  # It has no guard.
-    guard: Expr
+class Demand(NamedTuple):
+    """What a guard asks of the next byte, or `END`. A byte in both sets leaves it undecided."""
+
+    passes: int
+    fails: int
 
 
-def as_bits(byte_set: Expr) -> int:
-    return int.from_bytes(byte_set.data, "little")
+def as_bits(members: bytes) -> int:
+    return sum(1 << byte for byte in members)
 
 
-def from_bits(bits: int) -> Expr:
+def _from_bits(bits: int) -> Expr:
     return expressions.byte_set(byte for byte in range(256) if bits >> byte & 1)
 
 
@@ -58,11 +69,14 @@ def _traits(expr: Expr, parts: list[Traits]) -> Traits:
     if opcode == op.LITERAL:
         return Traits(1 << expr.data[0] if expr.data else 0, not expr.data, False)
     if opcode == op.BYTES:
-        return Traits(as_bits(expr), False, False)
+        return Traits(int.from_bytes(expr.data, "little"), False, False)
     if opcode == op.LOOKAHEAD:
         return Traits(0, True, True)
     guarded = opcode not in _CLOSING and any(part.guarded for part in parts)
-    if opcode in (op.INTERSECTION, op.COMPLEMENT, op.MULTIPLE):
+    if opcode == op.INTERSECTION:
+        first = functools.reduce(int.__and__, (part.first for part in parts), ALL_BYTES)
+        return Traits(first, all(part.may_be_empty for part in parts), False)
+    if opcode in (op.COMPLEMENT, op.MULTIPLE):
         return Traits(ALL_BYTES, True, guarded)
     if opcode == op.AUTOMATON:
         parts = parts[: 1 + len(expr.data[0])]  # The first state's exit and labels.
@@ -77,51 +91,143 @@ def _traits(expr: Expr, parts: list[Traits]) -> Traits:
     return Traits(first, may_be_empty, guarded)
 
 
-def endings(expr: Expr) -> list[Ending] | None:
-    """`expr` as alternatives that each end in a guard. None if a lookahead stands before an end."""
+def terminal(expr: Expr, ignored: Expr | None, guard: Expr) -> tree.Node:
+    looks = traits(expr).guarded or traits(ignored or EMPTY).guarded
+    return tree.terminal(expr, ignored, guard, looks=looks)
+
+
+def starting_with(body: Expr, first: int) -> Expr:
+    """The texts of `body`, which has no guard, that begin with one of these bytes."""
+    if not traits(body).first & ~first:
+        return body
+    if body.opcode == op.BYTES:
+        return _from_bits(traits(body).first & first)
+    return expressions.intersection(body, expressions.concat(_from_bits(first), ANYTHING))
+
+
+@functools.lru_cache(maxsize=512)
+def demand(guard: Expr) -> Demand:
+    if guard is EMPTY:
+        return Demand(ALL_BYTES | END, 0)
+    return Demand(*map(first_of, _outcomes(guard)))
+
+
+@functools.lru_cache(maxsize=512)
+def _outcomes(guard: Expr) -> tuple[Expr, Expr]:
+    """The texts before which it holds, and the others."""
+    passing = expressions.shared(expressions.closed(expressions.concat(guard, ANY_TEXT)))
+    return passing, expressions.intersection(ANY_TEXT, expressions.complement(passing))
+
+
+@functools.lru_cache(maxsize=2048)
+def behind(guard: Expr, body: Expr) -> Expr:
+    """`body`, which reads something, where `guard` stands at its start."""
+    (passes, fails), (first, _, guarded) = demand(guard), traits(body)
+    if not first & fails:
+        return body
+    if not first & passes:
+        return NOTHING
+    if guarded:
+        return expressions.concat(guard, body)
+    if not first & passes & fails:
+        return starting_with(body, passes)
+    passing, failing = _outcomes(guard)
+    for now, later in ((passing, failing), (failing, passing)):
+        longer = expressions.concat(expressions.intersection(body, now), ANY_TEXT)
+        if has_text(expressions.intersection(longer, later)):  # The guard outreaches `body`.
+            return expressions.concat(guard, body)
+    allowed = expressions.intersection(body, passing)
+    return allowed if has_text(allowed) else NOTHING
+
+
+def first_of(symbol: Symbol) -> int:
+    """Exactly the bytes that its texts begin with, and `END` if one is empty."""
+    start = start_of(flatten(symbol))
+    return 0 if start is None else as_bits(start.next_bytes()) | END * start.can_stop
+
+
+@functools.lru_cache(maxsize=512)
+def _one_byte_guard(passes: int) -> Expr:
+    rests = [expressions.concat(_from_bits(passes), ANYTHING), *([EMPTY] if passes & END else [])]
+    return expressions.lookahead(expressions.union(*rests))
+
+
+@functools.lru_cache(maxsize=512)
+def _first_like(form: Form) -> dict[None, Expr]:
+    """A place for the guard of this form, so that equal guards are one object."""
+    return {}
+
+
+def _simplest(guard: Expr) -> Expr:
+    """The scanner's rule leaves many guards that always hold, or that one byte decides."""
+    guard = _first_like(flatten(guard)).setdefault(None, guard)
+    passes, fails = demand(guard)
+    if not fails:
+        return EMPTY
+    return guard if passes & fails else _one_byte_guard((ALL_BYTES | END) ^ fails)
+
+
+@functools.lru_cache(maxsize=2048)
+def endings(expr: Expr) -> dict[Expr, Expr]:
+    """`expr` as alternatives: by the guard that ends it, each body.
+
+    A body is itself guarded only where a lookahead stands before its end.
+    """
     if not traits(expr).guarded:
-        return [Ending(expr, EMPTY)]
-    expr = _bare(expr)
-    if not traits(expr).first:
-        return [Ending(EMPTY, expr)]
-    if expr.opcode == op.CONCAT:
-        *before, last = expr.parts
-        found = None if any(traits(part).guarded for part in before) else endings(last)
-        return found and [
-            Ending(expressions.concat(*before, *([] if body is EMPTY else [body])), guard)
-            for body, guard in found
+        return {EMPTY: expr}
+    bare = _bare(expr)
+    if not traits(bare).first:
+        return {_simplest(bare): EMPTY}
+    if bare.opcode == op.CONCAT:
+        cut = max(index for index, part in enumerate(bare.parts) if traits(part).first)
+        *before, last = bare.parts[: cut + 1]
+        after = bare.parts[cut + 1 :]
+        found = [
+            (_simplest(_joined(guard, *after)), _joined(*before, body))
+            for guard, body in endings(last).items()
         ]
-    if expr.opcode == op.UNION:
-        branches = [endings(part) for part in expr.parts]
-        return None if None in branches else [one for branch in branches for one in branch or ()]
-    return _automaton_endings(expr) if expr.opcode == op.AUTOMATON else None
+        return _by_guard(found)
+    if bare.opcode == op.UNION:
+        return _by_guard(one for part in bare.parts for one in endings(part).items())
+    return _automaton_endings(bare) if bare.opcode == op.AUTOMATON else {EMPTY: expr}
 
 
-def _automaton_endings(expr: Expr) -> list[Ending] | None:
+def _joined(*parts: Expr) -> Expr:
+    return expressions.concat(*([part for part in parts if part is not EMPTY] or [EMPTY]))
+
+
+def _by_guard(found: Iterable[tuple[Expr, Expr]]) -> dict[Expr, Expr]:
+    bodies: dict[Expr, list[Expr]] = {}
+    for guard, body in found:
+        bodies.setdefault(guard, []).append(body)
+    return {guard: expressions.union(*own) for guard, own in bodies.items()}
+
+
+def _automaton_endings(expr: Expr) -> dict[Expr, Expr]:
     parts = iter(expr.parts)
     states = [(next(parts), [(next(parts), target) for target in targets]) for targets in expr.data]
-    if any(traits(label).guarded for _, edges in states for label, _ in edges):
-        return None
-    found = []
-    for leave in dict.fromkeys(leave for leave, _ in states if leave is not NOTHING):
-        if (rests := endings(leave)) is None:
-            return None
-        for body, guard in rests:
-            only = [(body if own is leave else NOTHING, edges) for own, edges in states]
-            found.append(Ending(expressions.automaton(only), guard))
-    return found
+    guards = [guard for leave, _ in states if leave is not NOTHING for guard in endings(leave)]
+    return {
+        guard: expressions.automaton(
+            trimmed([(endings(leave).get(guard, NOTHING), edges) for leave, edges in states])
+        )
+        for guard in dict.fromkeys(guards)
+    }
 
 
-def forbidden_by(guard: Expr) -> int | None:
-    """The bytes that may not come next, if that is all that `guard` says."""
-    if guard is EMPTY:
-        return 0
-    if guard.opcode != op.LOOKAHEAD or (rest := guard.parts[0]).opcode != op.UNION:
-        return None
-    if len(rest.parts) != 2 or rest.parts[0] is not EMPTY or rest.parts[1].opcode != op.CONCAT:
-        return None
-    lead, *tail = rest.parts[1].parts
-    return ALL_BYTES ^ as_bits(lead) if lead.opcode == op.BYTES and tail == [ANYTHING] else None
+def trimmed(states: list[State]) -> list[State]:
+    """An automaton with only its start, and the states on a way from there to an exit."""
+    sources: dict[int, list[int]] = {}
+    for source in postorder([0], lambda state: [to for _, to in states[state][1]], set()):
+        for _, target in states[source][1]:
+            sources.setdefault(target, []).append(source)
+    exits = [state for state in sources if states[state][0] is not NOTHING]
+    kept = sorted({0, *postorder(exits, lambda state: sources.get(state, ()), set())})
+    numbers = {state: number for number, state in enumerate(kept)}
+    return [
+        (states[state][0], [(label, numbers[to]) for label, to in states[state][1] if to in numbers])
+        for state in kept
+    ]
 
 
 def run_of(body: Expr) -> Expr | None:

@@ -1,89 +1,67 @@
-"""The ignored text that may stand before a terminal, with as few lookaheads as will do.
+"""The ignored text that may stand before a terminal, written without lookaheads where it can be.
 
-Lark lets an ignored terminal take only its preferred match, so `/[ ]+/` is `[ ]+(?![ ])`. Such a
-guard says nothing where no terminal that can come next begins with a byte that it forbids, and
-then any number of `[ ]+` is plain `[ ]*`.
+Lark lets an ignored terminal take only its preferred match, so `/[ ]+/` is `[ ]+(?![ ])`. What
+comes next is known here, since it is another ignored terminal or the terminal in hand. So a run of
+them is an automaton whose state is the guard in force, and most often a plain repeat.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..expressions import Expr, closed, concat, repeat, union
-from .guards import ALL_BYTES, endings, forbidden_by, from_bits, run_of, traits
+from ..expressions import EMPTY, NOTHING, Expr, automaton, closed, repeat, union
+from .guards import END, behind, demand, endings, run_of, traits, trimmed
 
 
-class _Ignored(NamedTuple):
-    whole: Expr
-    first: int
-    body: Expr  # Without its guard, where one byte decides that.
-    forbidden: int | None  # By that guard; None where more than a byte decides.
-    unit: Expr | None  # `x`, where the terminal is `x+(?!x)`.
+class _Piece(NamedTuple):
+    body: Expr
+    guard: Expr
+    repeats: bool  # The terminal is any number of `body`, so its guard is only for what follows.
 
 
 class Ignoring:
     def __init__(self, terminals: Sequence[Expr]) -> None:
-        self._terminals = [_described(terminal) for terminal in terminals]
-        self._spellings = [self._spelling(terminal) for terminal in self._terminals]
-        self._runs: dict[tuple[Expr, ...], Expr] = {}
-
-    def before(self, first: int) -> Expr | None:
-        """Before a text that begins with one of the bytes `first`."""
-        parts = []
-        for terminal, (simple, unless) in zip(self._terminals, self._spellings, strict=True):
-            parts.append(terminal.whole if first & unless else simple)
-        key = tuple(part for part in parts if part is not None)
-        if key and key not in self._runs:
-            self._runs[key] = repeat(union(*key))
-        return self._runs.get(key)
-
-    def at_end(self) -> Expr | None:
-        """Closed, so that it means the same when another constraint's text follows."""
-        if not self._terminals:
-            return None
-        parts = [
-            terminal.whole if simple is None or unless & ~(terminal.forbidden or 0) else simple
-            for terminal, (simple, unless) in zip(self._terminals, self._spellings, strict=True)
+        self.terminals = terminals
+        pieces = [
+            _Piece(run_of(body) or body, guard, run_of(body) is not None)
+            for terminal in terminals
+            for guard, body in endings(terminal).items()
         ]
-        run = repeat(union(*parts))
-        return closed(run) if traits(run).guarded else run
+        self._guards = [EMPTY, *(piece.guard for piece in pieces)]  # By state.
+        self._edges: list[list[tuple[Expr, int]]] = []
+        for state, guard in enumerate(self._guards):
+            labels = [
+                piece.body if piece.repeats and target == state else behind(guard, piece.body)
+                for target, piece in enumerate(pieces, 1)
+            ]
+            self._edges.append([(e, to) for to, e in enumerate(labels, 1) if e is not NOTHING])
+        self._runs: dict[tuple[Expr, ...], Expr | None] = {}
 
-    def _spelling(self, terminal: _Ignored) -> tuple[Expr | None, int]:
-        """A spelling without a guard (None: it can't occur), unless these bytes may come next."""
-        if terminal.forbidden is None:
-            return terminal.whole, 0
-        if self._is_free_run(terminal):
-            return terminal.unit, terminal.forbidden
-        starts = _joined(other.first for other in self._terminals)
-        if not starts & terminal.forbidden:
-            return terminal.body, terminal.forbidden
-        # A line comment, say. What can follow is a byte of a run, which may as well be its last.
-        allowed = ALL_BYTES ^ terminal.forbidden
-        followers = [other for other in self._terminals if other.first & allowed]
-        if not followers:
-            return None, allowed
-        if all(map(self._is_free_run, followers)):
-            runs = _joined(other.first for other in followers)
-            return concat(terminal.body, from_bits(runs & allowed)), allowed | runs
-        return terminal.whole, 0
+    def before(self, first: int) -> list[tuple[int, Expr | None]]:
+        """The bytes `first` in groups, each with the ignored text that may stand before it."""
+        groups: dict[tuple[Expr, ...], int] = {(): first}
+        for guard in self._guards:
+            passes, fails = demand(guard)
+            sides = [(EMPTY, ~fails), (NOTHING, fails & ~passes), (guard, fails & passes)]
+            groups = {
+                (*exits, leave): members & side
+                for exits, members in groups.items()
+                for leave, side in sides
+                if members & side
+            }
+        return [(members, self._run(exits)) for exits, members in groups.items()]
 
-    def _is_free_run(self, terminal: _Ignored) -> bool:
-        others = _joined(other.first for other in self._terminals if other is not terminal)
-        return terminal.unit is not None and not others & terminal.first
+    def at_end(self) -> Expr:
+        """Closed, so that it means the same when another constraint's text follows."""
+        ((_, run),) = self.before(END)
+        return closed(run) if run and traits(run).guarded else run or EMPTY
 
-
-def _described(terminal: Expr) -> _Ignored:
-    first = traits(terminal).first
-    found = endings(terminal) or []
-    guards = {forbidden_by(ending.guard) for ending in found}
-    if len(guards) != 1 or None in guards:
-        return _Ignored(terminal, first, terminal, None, None)
-    (forbidden,) = guards
-    body = union(*(ending.body for ending in found))
-    return _Ignored(terminal, first, body, forbidden, run_of(body) if forbidden == first else None)
-
-
-def _joined(sets: Iterable[int]) -> int:
-    return functools.reduce(int.__or__, sets, 0)
+    def _run(self, exits: tuple[Expr, ...]) -> Expr | None:
+        if exits not in self._runs:
+            states = trimmed(list(zip(exits, self._edges, strict=True)))
+            labels = [label for label, _ in states[0][1]]
+            plain = repeat(union(*labels)) if labels else None
+            is_plain = all(state == states[0] for state in states)
+            self._runs[exits] = plain if is_plain else automaton(states)
+        return self._runs[exits]

@@ -90,9 +90,8 @@ def _before_indents(definitions: Definitions, indent: str) -> list[str]:
 
 def newline_ending_at(terminals: Terminals, layout: Layout) -> Callable[[int], Node]:
     """By column, the newline terminal. It takes its preferred match, as under any `Indenter`."""
-    whole = terminals.expression(layout.newline, ignored=True)
-    found = endings(whole)
-    if found is None:
+    found = endings(terminals.preferred(layout.newline))
+    if any(traits(body).guarded for body in found.values()):
         definitions = terminals.definitions
         reason = (
             f"the newline terminal {layout.newline} is too intricate for indentation; write it "
@@ -104,9 +103,9 @@ def newline_ending_at(terminals: Terminals, layout: Layout) -> Callable[[int], N
         shape = _last_line(column, layout.tab_width)
         options = [
             expressions.concat(expressions.intersection(body, shape), guard)
-            for body, guard in found
+            for guard, body in found.items()
         ]
-        return terminals.reading(expressions.union(*options), traits(whole).first)
+        return terminals.reading(expressions.union(*options))
 
     return at
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,16 +37,19 @@ class LarkSource(Source):
     def __init__(self, text: object) -> None:
         super().__init__(text)
         self.mentions: dict[str, list[int]] = {}
-        depth = 0
+        self.unclosed: list[int] = []  # Brackets.
         for piece in _PIECE.finditer(self.text):
-            depth += (piece.lastgroup == "opening") - (piece.lastgroup == "closing")
             if piece.lastgroup == "name":
                 self.mentions.setdefault(piece[0], []).append(piece.start())
             elif piece.lastgroup == "unclosed":  # Lark can take exponential time to find this out.
                 what = "string" if piece[0] == '"' else "regex"
                 reason = f"this {what} is never closed; end it with {piece[0]}"
                 raise self.refusal(piece.start(), reason)
-            elif depth > MAX_NESTING:
+            elif piece.lastgroup == "closing":
+                del self.unclosed[-1:]
+            elif piece.lastgroup == "opening":
+                self.unclosed.append(piece.start())
+            if len(self.unclosed) > MAX_NESTING:
                 reason = f"brackets nest past the limit of {MAX_NESTING}; move some into a rule"
                 raise self.refusal(piece.start(), reason)
 
@@ -104,13 +108,13 @@ class Loader(GrammarBuilder):
         self._place = 0  # Of the statement that is being loaded.
         self._ignore_places = iter(source.mentions.get("%ignore", ()))
         self._imports = 0
+        callers_error = sys.exception()
         try:
             self.load_grammar(source.text, "<grammar>")
         except ConstraintError:
             raise
         except Exception as error:  # A bad grammar can also trip Lark's asserts, or its reporting.
-            cause = error if isinstance(error, UnexpectedInput) else error.__context__
-            if isinstance(cause, UnexpectedInput):
+            if cause := _first_syntax_error(error, callers_error):
                 raise self._syntax_error(error, cause) from None
             raise source.refusal(self._place, f"{_sentence(error)}; correct it") from None
 
@@ -125,8 +129,10 @@ class Loader(GrammarBuilder):
     def _syntax_error(self, error: Exception, cause: UnexpectedInput) -> Exception:
         offset = cause.pos_in_stream or 0
         reason = _sentence(error).partition("\n")[0]
+        found = self.source.text[offset:].split("\n", 1)[0][:20].rstrip()
+        if opened := [at for at in self.source.unclosed if at < offset and not found]:
+            return self.source.refusal(opened[-1], "this bracket is never closed; close it")
         if not isinstance(error, GrammarError) or reason.startswith("Unexpected input"):
-            found = self.source.text[offset:].split("\n", 1)[0][:20].rstrip()
             reason = f"unexpected {found!r}" if found else "the line ends too early"
         way_out = (
             "this looks like GBNF, so use Gbnf"
@@ -185,6 +191,16 @@ def _hide_references(body: Tree) -> None:
     for node in body.iter_subtrees():
         if node.data == "value" and isinstance(node.children[0], Symbol):
             node.data = "reference"
+
+
+def _first_syntax_error(error: Any, callers_error: object) -> UnexpectedInput | None:
+    """To describe one, Lark parses bad examples of its own, and can trip over those too."""
+    found = None
+    while error is not None and error is not callers_error:
+        if isinstance(error, UnexpectedInput):
+            found = error
+        error = error.__context__
+    return found
 
 
 def _sentence(error: Exception) -> str:

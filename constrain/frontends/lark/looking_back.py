@@ -13,12 +13,14 @@ from typing import NamedTuple, TypeAlias
 
 from ..characters import ALL_CHARACTERS, ANY_TEXT, CharSet, intersect, negate, utf8
 from ..ebnf import tree
+from ..ebnf.lexemes import with_guard
 from ..ebnf.states import Matrix, composed, pruned, reached_rules
 from ..ebnf.tree import CALL, NOTHING, TERMINAL, Node, Rules
 from ..ebnf.walks import fold
-from ..expressions import EMPTY, Expr, concat, intersection, union
+from ..expressions import Expr, concat, intersection, union
+from ..queries import has_text
 from ..regex import Opening
-from .guards import endings
+from .guards import endings, terminal, traits
 from .lowering import Terminals
 
 MAX_OPENINGS = 3
@@ -85,11 +87,11 @@ class _Matrices:
             return {pair: tree.call(_Name(node.data, *pair)) for pair in pairs}
         if node.kind is not TERMINAL:
             return composed(node, parts, self.states)
-        opening = self.terminals.openings.get(node.data.expr)
+        opening = self.terminals.openings.get(node)
         return {
             (before, after): tree.choice(
                 *(
-                    tree.terminal(expr, ignored=ignored, guarded=node.guarded)
+                    terminal(expr, ignored, node.data.guard)
                     for ignored in self.leads(node.data.ignored, opening, before)
                 )
             )
@@ -103,25 +105,22 @@ class _Matrices:
             return [run]
         if run is None:
             return [None] if opening in before else []
-        units = self.by_last(run.parts[0])
-        if opening in before and all(opening in kind for kind in units):
+        by_last = self.by_last(run)
+        if opening in before and all(opening in kind for kind in by_last):
             return [run]
-        some = [concat(run, unit) for kind, unit in units.items() if opening in kind]
+        some = [texts for kind, texts in by_last.items() if opening in kind]
         return [None, *some] if opening in before else [*some]
 
     def _by_last(self, expr: Expr) -> dict[_Kind, Expr]:
-        """The texts of `expr`, none of them empty, by the kind of their last character."""
-        from ..queries import has_text
-
+        """The texts of `expr`, less the empty one, by the kind of their last character."""
         found = endings(expr)
-        if found is None:
+        if any(traits(body).guarded for body in found.values()):
             reason = "a terminal can't look back where another has a lookahead before its end"
             raise _refusal(self.terminals, reason)
         parts: dict[_Kind, list[Expr]] = {}
         for kind, chars in self.kinds.items():
-            for body, guard in found:
+            for guard, body in found.items():
                 if has_text(part := intersection(body, concat(ANY_TEXT, utf8(chars)))):
-                    parts.setdefault(kind, []).append(
-                        part if guard is EMPTY else concat(part, guard)
-                    )
-        return {kind: expr if len(parts) == 1 else union(*own) for kind, own in parts.items()}
+                    parts.setdefault(kind, []).append(with_guard(part, guard))
+        is_whole = len(parts) == 1 and not traits(expr).may_be_empty
+        return {kind: expr if is_whole else union(*own) for kind, own in parts.items()}

@@ -16,10 +16,10 @@ from ..ebnf import tree
 from ..ebnf.tree import Node, Rules
 from ..ebnf.walks import calls_in
 from ..embedding import symbol_of
-from ..expressions import Expr, literal, repeat
+from ..expressions import EMPTY, Expr, literal, repeat, union
 from ..regex import Opening, lark_opening, lark_terminal
 from .definitions import Definitions, transform
-from .guards import ALL_BYTES, traits
+from .guards import ALL_BYTES, END, endings, first_of, starting_with, terminal, traits
 from .ignoring import Ignoring
 
 Join = Callable[[list[Node], int], Node]  # Makes a sequence; it gets the rule's place too.
@@ -65,31 +65,43 @@ class Terminals:
         self, definitions: Definitions, embedded: Mapping[str, Constraint], ignored: list[str]
     ) -> None:
         self.definitions, self.embedded = definitions, embedded
-        self.ignoring = Ignoring([self.expression(name, ignored=True) for name in ignored])
-        self.openings: dict[Expr, Opening] = {}  # Of the terminals made so far that look back.
+        self.ignoring = Ignoring([self.preferred(name) for name in ignored])
+        self.openings: dict[Node, Opening] = {}  # Of the terminals made so far that look back.
         self.looking_back: list[str] = []  # Their names.
+        self.guards = {EMPTY}  # That they end in.
 
     def also_ignoring(self, name: str) -> Terminals:
         other = copy.copy(self)
         names = [*self.definitions.ignored, name]
-        other.ignoring = Ignoring([self.expression(one, ignored=True) for one in names])
+        other.ignoring = Ignoring([self.preferred(one) for one in names])
         return other
 
     def named(self, name: Any) -> Node:
         if name in self.embedded:
             return self._embedded(self.embedded[name])
-        return self.reading(self.expression(name, ignored=False))
+        expr, opening = self._pattern(name, ignored=False)
+        node = self.reading(expr)
+        if opening is not None:
+            self.openings |= dict.fromkeys(node.parts or [node], opening)
+            self.looking_back.append(name)
+        return node
 
-    def reading(self, expr: Expr, first: int | None = None) -> Node:
-        ignored = self.ignoring.before(traits(expr).first if first is None else first)
-        guarded = traits(expr).guarded or (ignored is not None and traits(ignored).guarded)
-        return tree.terminal(expr, ignored=ignored, guarded=guarded)
+    def reading(self, expr: Expr) -> Node:
+        """One terminal for each guard that it ends in, and each run of ignored text before it."""
+        branches = []
+        for guard, body in endings(expr).items():
+            groups = self.ignoring.before(traits(body).first)
+            if len(groups) > 1 and traits(body).guarded:
+                groups = [(ALL_BYTES, repeat(union(*self.ignoring.terminals)))]
+            branches += [terminal(starting_with(body, first), run, guard) for first, run in groups]
+            self.guards.add(guard)
+        return tree.choice(*branches)
 
-    def at_end(self) -> Node:
-        ignored = self.ignoring.at_end()
-        return tree.EMPTY if ignored is None else tree.opaque(ignored)
+    def preferred(self, name: str) -> Expr:
+        """Only the match that `re.match` takes."""
+        return self._pattern(name, ignored=True)[0]
 
-    def expression(self, name: str, *, ignored: bool) -> Expr:
+    def _pattern(self, name: str, *, ignored: bool) -> tuple[Expr, Opening | None]:
         source, place = self.definitions.source, self.definitions.places[name]
         if name not in self.definitions.terminals:
             raise source.refusal(
@@ -99,39 +111,25 @@ class Terminals:
             )
         pattern = self.definitions.terminals[name].pattern
         if isinstance(pattern, PatternStr) and pattern.value and not pattern.flags:
-            return literal(pattern.value.encode())
+            return literal(pattern.value.encode()), None
         regex = pattern.to_regexp()
         try:
             if ignored or (opening := lark_opening(regex)) is None:
-                return lark_terminal(regex, ignored=ignored)
+                return lark_terminal(regex, ignored=ignored), None
             # Lark tries the shorter matches on their own, as if they began the text.
-            expr = lark_terminal(regex, ignored=not opening.at_start, after_opening=True)
-            self.openings[expr] = opening
-            self.looking_back.append(name)
-            return expr
+            return lark_terminal(regex, ignored=not opening.at_start, after_opening=True), opening
         except ConstraintError as error:
             shown = regex if len(regex) <= 60 else f"{regex[:57]}..."
             raise source.refusal(place, f"in the pattern {shown!r}, {error}") from None
 
     def _embedded(self, constraint: Constraint) -> Node:
-        node = tree.opaque(symbol_of(constraint))
-        if self.ignoring.at_end() is None:
+        symbol = symbol_of(constraint)
+        node = tree.opaque(symbol)
+        if not self.ignoring.terminals:
             return node
-        ignored = self.ignoring.before(_first_bytes(constraint))
-        if ignored is None:
-            return node
-        if not traits(ignored).guarded:
-            return tree.sequence(tree.opaque(ignored), node)
-        some = tree.terminal(repeat(ignored.parts[0], 1), guarded=True)
+        first = first_of(symbol)
+        runs = [run for _, run in self.ignoring.before(ALL_BYTES | END if first & END else first)]
+        if len(runs) == 1 and not (runs[0] and traits(runs[0]).guarded):
+            return tree.sequence(tree.opaque(runs[0]), node) if runs[0] else node
+        some = tree.terminal(repeat(union(*self.ignoring.terminals), 1), looks=True)
         return tree.sequence(tree.repeat(some, 0, 1), node)
-
-
-def _first_bytes(constraint: Constraint) -> int:
-    """Those that may come next where `constraint` begins: any, if it may be empty."""
-    from ...cursor import Cursor
-
-    try:
-        cursor = Cursor.start(constraint)
-    except ConstraintError:  # It has no text.
-        return 0
-    return ALL_BYTES if cursor.can_stop else sum(1 << byte for byte in cursor.next_bytes())

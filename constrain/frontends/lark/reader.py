@@ -8,11 +8,13 @@ from ..ebnf import tree
 from ..ebnf.lowering import lower, without_text
 from ..ebnf.source import endless
 from ..ebnf.tree import TERMINAL, Node
+from ..expressions import EMPTY
 from ..rules import Symbol
 from .definitions import Definitions
 from .indentation import indented_rules
 from .layout import completed, layout_of
 from .loading import Importer, LarkSource, Loader
+from .looking_ahead import without_guards
 from .looking_back import with_openings
 from .lowering import Terminals, terminals_in, written_rules
 from .trees import TreeMaker
@@ -68,7 +70,12 @@ class Reader:
             root, rules = indented_rules(terminals, self.start, completed(self.layout, definitions))
         if terminals.openings:
             root, rules = with_openings(root, rules, terminals)
-        return lower(rules | {_WHOLE_TEXT: tree.sequence(root, terminals.at_end())}, _WHOLE_TEXT)
+        ending = terminals.ignoring.at_end()
+        if terminals.guards != {EMPTY} and not self.symbols:
+            root, rules = without_guards(root, rules, ending)
+        elif ending is not EMPTY:
+            root = tree.sequence(root, tree.opaque(ending))
+        return lower(rules | {_WHOLE_TEXT: root}, _WHOLE_TEXT)
 
     def no_text(self) -> str:
         from ..queries import has_text

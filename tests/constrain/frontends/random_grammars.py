@@ -1,10 +1,11 @@
 """Seeded random grammars in both syntaxes, and their comparison with Lark's own parser."""
 
 import itertools
+import math
 import random
+from typing import NamedTuple
 
 import lark
-import pytest
 from constrain.cursor import Cursor
 
 from constrain import ConstraintError
@@ -27,22 +28,22 @@ IGNORED = [
     *('" "', "/ +/", "/ +/", r"/[ \n]+/", r"/[ \n]+/", r"/#[^\n]*/", r"/#[^\n]*/", r"/#.*?\n/"),
     *("/c+/", "/[ c]+/", "/ab?/", "/ c*/", "/ (?=a)/", r"/\n+/", "/# ?/", "/(ab)+/"),
 ]
-# Each is (Lark, GBNF).
+# Each is (Lark, GBNF, the counts that Lark writes out).
 REPEATS = [
-    *((sign, sign) for sign in "??**+"),
-    *(("~2", "{2}"), ("~0..2", "{0,2}"), ("~1..3", "{1,3}"), ("~2..3", "{2,3}")),
+    *((sign, sign, (0, 1)) for sign in "??**+"),
+    *(("~2", "{2}", (2,)), ("~0..2", "{0,2}", (0, 1, 2))),
+    *(("~1..3", "{1,3}", (1, 2, 3)), ("~2..3", "{2,3}", (2, 3))),
 ]
+MOST_EXPANSIONS = 40  # Of one rule. Lark multiplies them out, and would take minutes on some.
 
 
-def seeds(quick, long):
-    """Runs a test on a few seeds, and on many under `-m slow`."""
-    many = pytest.param(range(quick, quick + long), marks=pytest.mark.slow, id="long")
-    return pytest.mark.parametrize("seeds", [pytest.param(range(quick), id="quick"), many])
+class Part(NamedTuple):
+    lark: str
+    gbnf: str
+    expansions: int = 1
 
 
 class Grammars:
-    """Each method returns one thing in Lark and in GBNF."""
-
     def __init__(self, rng, *, lark_only=False):
         self.rng = rng
         self.names = ["start", *(f"r{i}" for i in range(rng.randint(0, 4)))]
@@ -52,16 +53,17 @@ class Grammars:
         self.made = []
 
     def grammar(self):
+        """In Lark and in GBNF."""
         rng = self.rng
         bodies = {name: self.rule() for name in self.names}
-        lines = [f"{name}: {body[0]}" for name, body in bodies.items()]
+        lines = [f"{name}: {body.lark}" for name, body in bodies.items()]
         if self.lark_only:
             lines = [rng.choice(("", "", "?", "!")) + line for line in lines]
             lines += [f"T{i}{rng.choice(('', '.2'))}: {t}" for i, t in enumerate(self.terminals)]
             lines += [f"%ignore {one}" for one in set(rng.sample(IGNORED, rng.randint(0, 3)))]
             lines[len(self.names) :] = sorted(lines[len(self.names) :])
             lines += ["pair{x, y}: x y | y pair{x, y}"]
-        gbnf = [f"{name} ::= {body[1]}" for name, body in bodies.items()]
+        gbnf = [f"{name} ::= {body.gbnf}" for name, body in bodies.items()]
         return "\n".join(lines) + "\n", "\n".join(["root ::= start", *gbnf]) + "\n"
 
     def rule(self):
@@ -69,42 +71,53 @@ class Grammars:
         if self.ends:
             for index, branch in enumerate(branches):
                 if self.rng.random() < 0.7:
-                    parts = [branch, (self.rng.choice(self.names),) * 2]
+                    parts = [branch, self.call()]
                     branches[index] = joined(" ", parts[:: 1 if self.ends == "last" else -1])
-        return joined(" | ", branches)
+        rule = joined(" | ", branches)
+        return rule if rule.expansions <= MOST_EXPANSIONS else self.rule()
 
     def sequence(self, depth):
         items = [self.item(depth) for _ in range(self.rng.choice((0, 1, 1, 1, 2, 2, 2, 3)))]
-        return joined(" ", items) if items else ("", '""')
+        return joined(" ", items) if items else Part("", '""')
 
     def item(self, depth):
         rng = self.rng
         if self.made and rng.random() < 0.2:  # Equal neighbours are what the simplifier looks for.
             item = rng.choice(self.made[-2:])
         elif depth and rng.random() < 0.25:
-            branches = [self.sequence(depth - 1) for _ in range(rng.choice((1, 1, 2)))]
-            item = tuple(f"({text})" for text in joined(" | ", branches))
+            inner = joined(" | ", [self.sequence(depth - 1) for _ in range(rng.choice((1, 1, 2)))])
+            item = Part(f"({inner.lark})", f"({inner.gbnf})", inner.expansions)
         else:
             item = self.atom()
-        if len(item[0]) < 30:
+        if len(item.lark) < 30:
             self.made.append(item)
         if self.lark_only and rng.random() < 0.07:
-            return f"[{item[0]}]", ""
-        return joined("", [item, rng.choice(REPEATS)]) if rng.random() < 0.3 else item
+            return Part(f"[{item.lark}]", "", item.expansions + 1)
+        if rng.random() < 0.3:
+            in_lark, in_gbnf, counts = rng.choice(REPEATS)
+            expansions = sum(item.expansions**count for count in counts)
+            return Part(item.lark + in_lark, item.gbnf + in_gbnf, expansions)
+        return item
 
     def atom(self):
         rng = self.rng
         if not self.ends and rng.random() < 0.35:
-            return (rng.choice(self.names),) * 2
+            return self.call()
         if self.lark_only and rng.random() < 0.05:
-            return f'pair{{"a", {rng.choice((*self.names, "T0"))}}}', ""
+            return Part(f'pair{{"a", {rng.choice((*self.names, "T0"))}}}', "")
         if self.lark_only and rng.random() < 0.5:
-            return f"T{rng.randrange(3)}", ""
-        return rng.choice(SHARED_LEAVES)
+            return Part(f"T{rng.randrange(3)}", "")
+        return Part(*rng.choice(SHARED_LEAVES))
+
+    def call(self):
+        name = self.rng.choice(self.names)
+        return Part(name, name)
 
 
-def joined(glue, pairs):
-    return tuple(glue.join(side) for side in zip(*pairs, strict=True))
+def joined(glue, parts):
+    in_lark, in_gbnf, expansions = zip(*parts, strict=True)
+    total = sum(expansions) if "|" in glue else math.prod(expansions)
+    return Part(glue.join(in_lark), glue.join(in_gbnf), total)
 
 
 def oracle(grammar, **options):

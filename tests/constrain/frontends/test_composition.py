@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from tests.support import allowed_tokens, random_walk
+from tests.support import allowed_tokens, random_walk, seeds
 
 from constrain import (
     ConstraintError,
@@ -21,7 +21,7 @@ from constrain import (
     Token,
     Vocabulary,
 )
-from tests.constrain.frontends.random_grammars import seeds, trial_texts
+from tests.constrain.frontends.random_grammars import trial_texts
 
 LEAVES = [
     (Literal("a"), "a"),

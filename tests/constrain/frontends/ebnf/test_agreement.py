@@ -2,7 +2,7 @@
 
 import lark
 import pytest
-from tests.support import random_walk
+from tests.support import random_walk, seeds
 
 from constrain import ConstraintError, Gbnf, Lark
 from tests.constrain.frontends.random_grammars import (
@@ -10,7 +10,6 @@ from tests.constrain.frontends.random_grammars import (
     has_text,
     oracle,
     random_pair,
-    seeds,
 )
 from tests.vocabularies import real_vocabulary
 

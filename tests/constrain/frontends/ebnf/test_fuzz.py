@@ -3,14 +3,13 @@
 import re
 
 import pytest
-from tests.support import random_walk
+from tests.support import random_walk, seeds
 
 from constrain import ConstraintError, Gbnf, Lark
 from tests.constrain.frontends.random_grammars import (
     assert_agrees,
     oracle,
     random_pair,
-    seeds,
     walked_text,
 )
 

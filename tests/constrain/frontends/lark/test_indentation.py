@@ -8,10 +8,10 @@ from importlib.resources import files
 import lark
 import pytest
 from lark.indenter import DedentError, Indenter, PythonIndenter
-from tests.support import random_walk
+from tests.support import random_walk, seeds
 
 from constrain import ConstraintError, JsonSchema, Lark
-from tests.constrain.frontends.random_grammars import has_text, mutated, seeds, walked_text
+from tests.constrain.frontends.random_grammars import has_text, mutated, walked_text
 
 
 class Narrow(Indenter):

@@ -8,9 +8,7 @@ import pytest
 from lark import Token, Tree
 
 from constrain import ConstraintError, JsonSchema, Lark, Regex, Repeat, Sequence, Text
-from constrain.frontends.lark.guards import ALL_BYTES, traits
-from constrain.frontends.lark.ignoring import Ignoring
-from constrain.frontends.regex import lark_terminal
+from constrain.frontends.lark.guards import traits
 from tests.constrain.frontends.random_grammars import oracle
 
 COMMON = "\n%import common (WS, INT, WORD, CNAME, ESCAPED_STRING, C_COMMENT, SH_COMMENT)"
@@ -81,11 +79,18 @@ def test_trees_where_lark_itself_fails(source, text, children):
     assert Lark(source).parse(text).children in (children, children[:1])
 
 
-def test_guards_go_only_where_they_say_nothing():
-    blank, comment = (lark_terminal(p, ignored=True) for p in (r"[ \n]+", r"#[^\n]*"))
-    ignoring = Ignoring([blank, comment])
-    assert not traits(ignoring.before(1 << ord("a"))).guarded
-    assert traits(ignoring.before(ALL_BYTES)).guarded
+@pytest.mark.parametrize(
+    "source",
+    [
+        "start: /[^,]+/ WORD\n%ignore WS\n%ignore SH_COMMENT",
+        "start: WORD /\\n/\n%ignore /[ ]+/\n%ignore /\\s*#[^\\n]*/",
+        "start: REGEXP\n%import lark.REGEXP",
+    ],
+)
+def test_lookaheads_that_can_be_settled_beforehand_are(source):
+    """Masks are far slower for a lexeme with a lookahead inside."""
+    for _, lexeme, _ in Lark(source + "\n%ignore /~/" + COMMON)._lower().edges:
+        assert not traits(lexeme).guarded
 
 
 def test_is_a_value():
@@ -143,7 +148,7 @@ class TestSymbols:
             ('start: X\nX: "a"', {"X": "b"}, "line 2, column 1: X is also given"),
             ('start: "a"', {"X": "b"}, "symbols: the grammar never uses 'X'"),
             ("start: Y\nY: X", {"X": "b"}, "line 2, column 4: a terminal holds only patterns"),
-            ("start: X\n%ignore X", {"X": "b"}, "line 1, column 8: the ignored terminal X"),
+            ("start: X\n%ignore X", {"X": "b"}, "line 2, column 9: the ignored terminal X"),
             ("start: X", {"X": {"type": "null"}}, r"symbols\['X'\]: expected a constraint"),
             ("start: X", ["X"], "symbols: expected a dict"),
             ('start: "a" X', {"X": Regex("a^")}, "line 1, column 12: in the symbol X, column 1"),
@@ -167,11 +172,11 @@ DEEP = "start: T0\n" + "".join(f'T{i}: (T{i + 1} | "b")+\n' for i in range(600))
         ('start: X\nX: "a" Y', "line 2, column 8: the terminal Y is not defined"),
         ('start: "a"\n%ignore WS', "line 2, column 9: the ignored terminal WS has no pattern"),
         ("start: X\n%import common.X", "line 1, column 8: the terminal X is not defined"),
-        ('start: ("a"\nx: "b"', "line 1, column 12: Unclosed parenthesis"),
+        ('start: ("a"\nx: "b"', "line 1, column 8: this bracket is never closed"),
         ('start: "a"\nx "b"', "line 2, column 3: "),
         ('start: A\nA: ("a" |~0 "b")', "line 2, column 10: unexpected '~0"),
         ('start: "a" @', "line 1, column 12: unexpected '@'"),
-        ('root ::= "a"', "line 1, column 7: .*looks like GBNF"),
+        ('root ::= "a"', "line 1, column 7: (?=.*looks like GBNF)"),
         ('start: "a' + "\\" * 400, "line 1, column 8: this string is never closed"),
         ("start: /a" + "\\" * 400, "line 1, column 8: this regex is never closed"),
         ('start: "a"\nstart: "b"', "line 2, column 1: Rule 'start' defined more than once"),

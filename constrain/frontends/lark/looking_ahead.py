@@ -1,0 +1,161 @@
+"""Takes the guard off the end of a terminal, as in `/SELECT\\b/`, and narrows what can follow.
+
+The core runs a guard slowly, and knows no bound on the length of a text across one. So the rules
+remember the guard in force, and each is written once for each guard that may stand before it and
+each that it may leave. That is done only between a guard and a terminal that it changes.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from .. import expressions
+from ..ebnf import tree
+from ..ebnf.states import Matrix, composed, pruned, reached_rules, summed
+from ..ebnf.tree import CALL, REPEAT, SEQUENCE, TERMINAL, Node, Rules
+from ..ebnf.walks import fold, inputs_of, postorder
+from ..expressions import ANYTHING, EMPTY, NOTHING, Expr
+from .guards import END, behind, demand, terminal, traits
+
+_MOST_GUARDS = 6  # Others are left to the core, as the work here grows with the cube of this.
+
+_Point: TypeAlias = tuple[Node, int]
+_BEFORE, _AFTER = 0, 1
+
+
+class _Name(NamedTuple):
+    rule: Hashable
+    before: Expr
+    after: Expr
+
+
+def without_guards(root: Node, rules: Rules, ending: Expr) -> tuple[Node, Rules]:
+    """The texts of `root`, each with one of `ending` after it. All leaves are terminals."""
+    matrices = _Matrices(root, rules, traits(ending).first | END)
+    branches = []
+    for (before, guard), texts in matrices.of(root).items():
+        rest = ending if guard is EMPTY else expressions.closed(expressions.concat(guard, ending))
+        if before is EMPTY:
+            branches.append(texts if rest is EMPTY else tree.sequence(texts, tree.opaque(rest)))
+    root = tree.choice(*branches)
+    return pruned(root, reached_rules(root, matrices.body))
+
+
+class _Matrices:
+    """A state is the guard in force, or `EMPTY`."""
+
+    def __init__(self, root: Node, rules: Rules, first_at_end: int) -> None:
+        self.rules, self.first_at_end = rules, first_at_end
+        self.done: dict[Node, Matrix] = {}
+        self.live: dict[_Point, list[Expr]] = {}  # The guards that may be in force and matter.
+        self.onward: dict[_Point, list[_Point]] = {}  # What comes next without reading anything.
+        guarded: dict[Expr, list[_Point]] = {}
+        for node in postorder([root], inputs_of(rules), set()):
+            for source, target in _moves(node, rules):
+                self.onward.setdefault(source, []).append(target)
+            if node.kind is TERMINAL and node.data.guard is not EMPTY:
+                guarded.setdefault(node.data.guard, []).append((node, _AFTER))
+        self.guards = list(guarded)[:_MOST_GUARDS]
+        for guard in self.guards:
+            self.mark(guard, guarded[guard], (root, _AFTER))
+
+    def mark(self, guard: Expr, starts: list[_Point], end: _Point) -> None:
+        reached = postorder(starts, lambda point: self.onward.get(point, ()), set())
+        backward: dict[_Point, list[_Point]] = {}
+        changed = []
+        for point in reached:
+            for target in self.onward.get(point, ()):
+                backward.setdefault(target, []).append(point)
+            node, side = point
+            first = self.first_at_end if point == end else 0
+            if node.kind is TERMINAL and side == _BEFORE:
+                first = _first(node.data.ignored, node.data.expr)
+            if first & demand(guard).fails:
+                changed.append(point)
+        for point in postorder(changed, lambda point: backward.get(point, ()), set()):
+            self.live.setdefault(point, []).append(guard)
+
+    def states(self, node: Node, side: int) -> list[Expr]:
+        return [EMPTY, *self.live.get((node, side), ())]
+
+    def of(self, node: Node) -> Matrix:
+        return fold(node, lambda node: node.parts, self.combine, self.done)
+
+    def body(self, name: _Name) -> Node:
+        call, body = tree.call(name.rule), self.rules[name.rule]
+        matrix = self.fitted(self.of(body), body, [name.before], self.states(call, _AFTER))
+        return matrix.get((name.before, name.after), tree.NOTHING)
+
+    def combine(self, node: Node, parts: list[Matrix]) -> Matrix:
+        befores, afters = self.states(node, _BEFORE), self.states(node, _AFTER)
+        if node.kind is CALL:
+            pairs = itertools.product(befores, afters)
+            return {pair: tree.call(_Name(node.data, *pair)) for pair in pairs}
+        if node.kind is TERMINAL:
+            guard, reads = node.data.guard, (node.data.ignored, node.data.expr)
+            kept = EMPTY if guard in self.guards else guard
+            return {
+                (before, guard if guard in afters else EMPTY): tree.choice(
+                    *(terminal(expr, run, kept) for run, expr in _narrowed(before, *reads))
+                )
+                for before in befores
+            }
+        states = list(dict.fromkeys([*befores, *(after for part in parts for _, after in part)]))
+        if len(states) == 1:
+            inner = [part.get((EMPTY, EMPTY), tree.NOTHING) for part in parts]
+            return {(EMPTY, EMPTY): tree.rebuilt(node, inner)}
+        parts = [self.fitted(m, p, states, states) for m, p in zip(parts, node.parts, strict=True)]
+        return self.fitted(composed(node, parts, states), node, befores, afters)
+
+    def fitted(self, matrix: Matrix, node: Node, befores: list[Expr], afters: list[Expr]) -> Matrix:
+        """The matrix of `node` for these states. A guard that doesn't matter is as good as none."""
+        known = self.states(node, _BEFORE)
+        return summed(
+            *(
+                {(before, after if after in afters else EMPTY): texts}
+                for before in befores
+                for (own, after), texts in matrix.items()
+                if own is (before if before in known else EMPTY)
+            )
+        )
+
+
+def _moves(node: Node, rules: Rules) -> Iterator[tuple[_Point, _Point]]:
+    start, end = (node, _BEFORE), (node, _AFTER)
+    if node.kind is SEQUENCE:
+        inner = [(part, side) for part in node.parts for side in (_BEFORE, _AFTER)]
+        points = [start, *inner, end]
+        yield from zip(points[::2], points[1::2], strict=True)
+        return
+    for part in inputs_of(rules)(node):
+        yield start, (part, _BEFORE)
+        yield (part, _AFTER), end
+        if node.kind is REPEAT and node.data[1] != 1:
+            yield (part, _AFTER), (part, _BEFORE)
+    if node.nullable:
+        yield start, end
+
+
+def _first(ignored: Expr | None, expr: Expr) -> int:
+    return traits(expr).first | traits(ignored or EMPTY).first
+
+
+def _narrowed(guard: Expr, ignored: Expr | None, expr: Expr) -> list[tuple[Expr | None, Expr]]:
+    """A terminal behind `guard`: with some ignored text before it, and with none."""
+    if not _first(ignored, expr) & demand(guard).fails:
+        return [(ignored, expr)]
+    run = ignored or EMPTY
+    if traits(run).guarded:
+        return [(expressions.concat(guard, run), expr)]
+    ways = [(behind(guard, _nonempty(ignored)), expr)] if ignored else []
+    bare = [(None, behind(guard, expr))] if traits(run).may_be_empty else []
+    return [way for way in (*ways, *bare) if NOTHING not in way]
+
+
+@functools.lru_cache(maxsize=256)
+def _nonempty(run: Expr) -> Expr:
+    something = expressions.concat(expressions.byte_range(0, 255), ANYTHING)
+    return expressions.intersection(run, something)
