@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from array import array
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .core.handles import Arena, Lexicon, NoText, Shelf
 from .errors import ConstraintError
@@ -150,19 +150,18 @@ def _expected(cursor: Cursor) -> str:
 def start_of(form: Form) -> Cursor | None:
     """None if the form has no text."""
     kept = _kept_arena(form)
-    if not kept or kept[0].size > kept[1] + _CACHED_ARENA_GROWTH:
+    if not kept or kept[0].growth > _CACHED_ARENA_GROWTH:
         try:
-            arena = Arena(_byte_shelf(), form.code, form.blob, None)
+            kept[:] = [Arena(_byte_shelf(), form.code, form.blob, None)]
         except NoText:
             return None
-        kept[:] = arena, arena.size
     arena = kept[0]
     return Cursor(arena, arena.start)
 
 
 @functools.lru_cache(maxsize=_CACHED_ARENAS)
-def _kept_arena(form: Form) -> list[Any]:
-    """A place for the form's arena, and its size when it was new."""
+def _kept_arena(form: Form) -> list[Arena]:
+    """A place for the form's arena."""
     return []
 
 

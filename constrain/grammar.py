@@ -37,11 +37,10 @@ class Grammar:
         self._constraint = constraint
         self._vocabulary = vocabulary
         self._store = _store_of(vocabulary)
-        self._arena: Arena | None = None
-        self._loaded_bytes = 0
+        self._arena: Arena | None = self._load()
+        self._tight_arena: Arena | None = None  # for budgets that the usual plan does not fit
         self._counted_bytes = 0  # as the store last saw it
         self._is_cached = False
-        self._load()
 
     @property
     def constraint(self) -> Constraint:
@@ -56,37 +55,39 @@ class Grammar:
         walk through its masks finishes within that many tokens."""
         self._store.make_room(self)
         arena = self._arena
-        if arena is None or self._counted_bytes > self._loaded_bytes + ARENA_BYTES:
-            arena = self._load()
+        if arena is None or arena.growth > ARENA_BYTES:
+            arena = self._arena = self._load()
         if max_tokens is None:
             return Matcher(self, arena, NO_BUDGET)
         budget = operator.index(max_tokens)
-        cost = arena.core.tokens_to_finish(arena.address, arena.start)
-        if cost < 0:
-            raise ConstraintError(
-                "no way to finish this constraint was found within the limit on work; "
-                "leave out max_tokens, or loosen the constraint"
-            )
-        if budget <= cost:
-            raise ConstraintError(
-                f"max_tokens={budget} is too few for any text of this constraint; "
-                f"max_tokens={cost + 1} is enough"
-            )
+        if budget < _least_budget(arena):
+            arena = self._tight_arena
+            if arena is None or arena.growth > ARENA_BYTES:
+                arena = self._load()
+                arena.core.tighten(arena.address)
+                self._tight_arena = arena
+            if budget < (least := _least_budget(arena)):
+                raise ConstraintError(
+                    f"max_tokens={budget} is too few to finish a text of this constraint; "
+                    f"max_tokens={least} is enough"
+                )
         return Matcher(self, arena, min(budget, NO_BUDGET))
+
+    def _size(self) -> int:
+        arenas = filter(None, (self._arena, self._tight_arena))
+        return len(self._constraint._form.code) + sum(arena.size for arena in arenas)
 
     def _load(self) -> Arena:
         form = self._constraint._form
         specials = [_special_token(self._vocabulary, *special) for special in form.specials]
         try:
-            arena = Arena(self._store.shelf, form.code, form.blob, specials)
+            return Arena(self._store.shelf, form.code, form.blob, specials)
         except NoText:
             self._constraint.matches("")  # This raises, unless the vocabulary is to blame.
             raise ConstraintError(
                 "the vocabulary can't spell any text of this constraint; "
                 "use a tokenizer with the characters that it needs"
             ) from None
-        self._arena, self._loaded_bytes = arena, arena.size
-        return arena
 
     def __reduce__(self) -> tuple[Any, ...]:
         return compile_constraint, (self._constraint, self._vocabulary)
@@ -113,8 +114,8 @@ class _Store:
             if self.shelf.is_full:
                 self.shelf = Shelf(self.lexicon)
                 for grammar in self.living:
-                    grammar._arena = None
-            size = len(used._constraint._form.code) + (used._arena.size if used._arena else 0)
+                    grammar._arena = grammar._tight_arena = None
+            size = used._size()
             growth, used._counted_bytes = size - used._counted_bytes, size
             if used._is_cached:
                 self.recent_bytes += growth
@@ -144,6 +145,16 @@ def compile_constraint(constraint: Constraint, vocabulary: Vocabulary) -> Gramma
         store.living.add(grammar)
     store.make_room(grammar)
     return grammar
+
+
+def _least_budget(arena: Arena) -> int:
+    cost: int = arena.core.tokens_to_finish(arena.address, arena.start)
+    if cost < 0:
+        raise ConstraintError(
+            "no way to finish this constraint was found within the limit on work; "
+            "leave out max_tokens, or loosen the constraint"
+        )
+    return cost + 1
 
 
 def _store_of(vocabulary: Vocabulary) -> _Store:

@@ -1,6 +1,9 @@
 """What tests of every part do with a matcher."""
 
 import numpy as np
+import pytest
+
+from constrain import Vocabulary
 
 
 def allowed_array(matcher):
@@ -24,3 +27,25 @@ def random_walk(matcher, rng):
         if matcher.is_finished:
             return tokens
         tokens.append(token)
+
+
+def accepted_tokens(matcher):
+    """The plain twin of a mask: `accept`, tried on every token."""
+    accepted = []
+    for token in range(len(matcher.grammar.vocabulary)):
+        if matcher.accept(token):
+            accepted.append(token)
+            matcher.rollback(1)
+    return accepted
+
+
+def vocabulary_of(*words, **options):
+    """Token i writes byte i, 256 ends, and `words` follow."""
+    tokens = [*(bytes([byte]) for byte in range(256)), None, *words]
+    return Vocabulary(tokens, eos_token_ids=[256], **options)
+
+
+def seeds(quick, slow):
+    """Runs a test over a few seeds in CI, and over many more under `-m slow`."""
+    many = pytest.param(range(quick, quick + slow), marks=pytest.mark.slow, id="many")
+    return pytest.mark.parametrize("seeds", [pytest.param(range(quick), id="few"), many])

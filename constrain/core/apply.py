@@ -6,10 +6,16 @@ integers of their size, which serves every float type.
 
 from __future__ import annotations
 
-from .language import Bytes, Int32s, entry, kernel
+from .language import Bytes, Int32s, Int64s, entry, kernel
 from .primitives import blend16, blend32, blend64, copy_bytes
 
 _ALL_ALLOWED = -1
+_RUN_WORDS = 8  # Looked at together, since most of a dense mask forbids nothing.
+
+
+@kernel
+def allows_run(pairs: Int64s) -> bool:
+    return pairs[0] & pairs[1] & pairs[2] & pairs[3] == _ALL_ALLOWED
 
 
 @kernel
@@ -42,9 +48,15 @@ def mask_block(source: int, target: int, size: int, keep: int, value: int) -> No
 def mask_row(
     source: int, target: int, columns: int, size: int, value: int, mask: Int32s, words: int
 ) -> None:
-    for word in range(columns >> 5):
-        offset = 32 * word * size
-        mask_block(source + offset, target + offset, size, mask[word] if word < words else 0, value)
+    word, blocks = 0, columns >> 5
+    skippable = min(blocks, words) if source == target else 0
+    while word < blocks:
+        end = min(word + _RUN_WORDS, blocks)
+        if word + _RUN_WORDS > skippable or not allows_run(Int64s(mask.address + 4 * word)):
+            for own in range(word, end):
+                offset, keep = 32 * own * size, mask[own] if own < words else 0
+                mask_block(source + offset, target + offset, size, keep, value)
+        word = end
     for column in range(columns & ~31, columns):
         allowed = column >> 5 < words and mask[column >> 5] >> (column & 31) & 1 != 0
         for i in range(size):

@@ -141,7 +141,7 @@ def cover_bytewise(a: Arena, trie: Trie, node: int, goal: int, head: int, tail: 
 
 @kernel
 def cover_inside(a: Arena, trie: Trie, node: int, goal: int, lex: int) -> None:
-    a.work += 1 if a.nesting < _MAX_NESTING else MAX_WORK
+    a.work += 1 if a.nesting < _MAX_NESTING and a.effort < a.effort_limit else MAX_WORK
     if a.work > MAX_WORK:
         return
     a.nesting += 1
@@ -211,9 +211,9 @@ def cover_counted(a: Arena, trie: Trie, node: int, goal: int, head: int, tail: i
     if a.exprs[head].kind == AND:
         for i in range(a.exprs[head].low, a.exprs[head].high):
             member = a.exprs[a.members[i]]
-            if member.kind == REPEAT and member.low <= 1 and not a.exprs[member.head].loops:
-                if counter == head or member.high < a.exprs[counter].high:
-                    counter, lex = a.members[i], without_member(a, head, i)
+            counts = member.kind == REPEAT and member.low <= 1 and not a.exprs[member.head].loops
+            if counts and (counter == head or member.high < a.exprs[counter].high):
+                counter, lex = a.members[i], without_member(a, head, i)
     own = a.exprs[counter]
     unit, low, high = own.head, own.low, own.high
     if own.kind != REPEAT or a.exprs[unit].loops or a.exprs[unit].nullable:

@@ -171,7 +171,7 @@ def next_cut(a: Arena, e: int, byte: int) -> int:
 
 @kernel
 def under_guard(a: Arena, guard: int, body: int) -> int:
-    """`body`, where the text from here on must be in `guard`. Mostly its first bytes settle that."""
+    """`body`, where the text from here on must be in `guard`. Its first bytes mostly settle it."""
     if guard == ANYTHING:
         return body
     key = hash_of(a, GUARDED, guard, body)

@@ -75,7 +75,7 @@ class Shelf:
 class Arena:
     """`special_tokens` is None where there is no vocabulary: their names are then text."""
 
-    __slots__ = ("__weakref__", "address", "core", "shelf", "start")
+    __slots__ = ("__weakref__", "address", "core", "loaded_size", "shelf", "start")
 
     def __init__(
         self, shelf: Shelf, code: bytes, blob: bytes, special_tokens: Sequence[int] | None
@@ -93,6 +93,7 @@ class Arena:
                 else f"finding a text passed the limit of {MAX_SEARCH:,} automaton states; loosen "
                 "what must hold together (patterns, lookaheads, lengths, multiples)"
             )
+        self.loaded_size = self.size
         with _arenas_lock:
             _arenas.add(self)
 
@@ -103,6 +104,10 @@ class Arena:
     def size(self) -> int:
         """In bytes."""
         return int(self.core.arena_bytes(self.address))
+
+    @property
+    def growth(self) -> int:
+        return self.size - self.loaded_size
 
 
 def _lock_all() -> None:

@@ -127,7 +127,7 @@ def _cached_or_built() -> tuple[bytes, list[str]]:
     if folder and (cached := _read(folder / name)):
         return cached
     print(
-        "constrain: compiling the mask core with numba, which takes about half a minute;",
+        "constrain: compiling the mask core with numba, which takes about 20 seconds;",
         f"it is kept in {folder} for later runs" if folder else "set NUMBA_CACHE_DIR to keep it",
         file=sys.stderr,
         flush=True,

@@ -385,6 +385,7 @@ def prepare_arena(a: Arena) -> None:
     a.memories.add()
     a.waits.add()
     a.goals.add()
+    a.callers.add()
     close_row(a)  # NO_ROW
     add_state(a, 0)  # DEAD
     add_state(a, 0)  # FINISHED

@@ -13,6 +13,7 @@ from .states import advance
 from .sweep import push_specials, sweep
 
 _NEAR_LIMIT = 6  # With more tokens than this left, a token limit can't touch the next one.
+_MAX_EFFORT = 100_000  # of the parser. Tables scan ambiguous readings one by one; a sweep doesn't.
 
 
 @kernel
@@ -20,6 +21,7 @@ def cover_state(a: Arena, index: int) -> bool:
     """False where tables can't give this mask."""
     state, trie = a.states[index], a.lexicon.trie
     a.work = MAX_WORK + 1 if state.opens or a.least_limit <= _NEAR_LIMIT else 0
+    a.effort_limit = a.effort + _MAX_EFFORT
     for i in range(state.begin, state.end):
         thread = a.threads[i]
         if thread.left <= _NEAR_LIMIT or a.work > MAX_WORK:

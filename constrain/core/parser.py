@@ -8,14 +8,14 @@ the rows of a long list repeat. Empty symbols are stepped over when they are pre
 from __future__ import annotations
 
 from .containers import MISSING, add_bytes, clear, first_visit, get, pair, put
-from .costs import IMPOSSIBLE, ITEM, REQUIRED, stamp_used, symbol_cost
 from .expressions import either, hash_of, make_set
 from .language import kernel
-from .opcodes import NO_SYMBOL, PLAIN, UNBOUNDED
+from .moves import list_moves
+from .opcodes import NO_SYMBOL, PLAIN
 from .primitives import combine, fill_bytes, mix
 from .records import ANYTHING, NOTHING, ROOT, Arena
-from .salts import AGENDA, COMPLETION, ROW, SCAN, TALLY, USED, WAIT
-from .values import REPEATED, enter_rule, keyed_cell, leave_rule, remember_text
+from .salts import AGENDA, COMPLETION, ROW, SCAN, WAIT
+from .values import REPEATED, enter_rule, leave_rule, remember_text
 
 NO_ROW = 0  # the row with no goal, which does not accept
 _SET_BYTES = 32
@@ -23,6 +23,7 @@ _SET_BYTES = 32
 
 @kernel
 def add_item(a: Arena, position: int, tally: int, frame: int, memory: int) -> None:
+    a.effort += 1
     if first_visit(a.placed, hash_of(a, AGENDA, pair(position, tally), pair(frame, memory))):
         item = a.agenda[a.agenda.add()]
         item.position = position
@@ -101,64 +102,16 @@ def complete(a: Arena, frame: int, memory: int) -> None:
 
 
 @kernel
-def count_element(a: Arena, rule: int, tally: int, edge: int) -> int:
-    old, listing, part = a.tallies[tally], a.symbols[rule], a.edges[edge].part
-    count, used = old.count + 1, old.used
-    if listing.high == UNBOUNDED:
-        count = min(count, max(listing.low, 1))
-    if part != ITEM:
-        key, cell = hash_of(a, USED, edge, 0), used
-        while cell != 0:  # The key is a sum, so the order of use makes no new list.
-            key = combine(key, hash_of(a, USED, a.cells[cell].value, 0))
-            cell = a.cells[cell].previous
-        used = keyed_cell(a, key, used, edge, MISSING)
-    key = hash_of(a, TALLY, count, used)
-    index = get(a.known, key)
-    if index == MISSING:
-        index = put(a.known, key, a.tallies.add())
-        a.tallies[index].count = count
-        a.tallies[index].used = used
-        a.tallies[index].required = old.required + (part == REQUIRED)
-    return index
-
-
-@kernel
-def expand_listing(a: Arena, position: int, tally: int, frame: int, memory: int) -> None:
-    rule = a.positions[position].rule
-    listing, count = a.symbols[rule], a.tallies[tally].count
-    start, missing = listing.start, listing.required - a.tallies[tally].required
-    if position == start and count >= listing.low and missing == 0:
+def expand(a: Arena, position: int, tally: int, frame: int, memory: int) -> None:
+    if list_moves(a, position, tally):
         complete(a, frame, memory)
-    separator = a.edges[a.positions[start].first_edge]
-    separates = separator.symbol != NO_SYMBOL and position == start and count > 0
-    stamp, index = stamp_used(a, tally), separator.next_edge
-    while index != 0:
-        edge = a.edges[index]
-        fits = edge.part == REQUIRED or count + missing < listing.high
-        if fits and edge.stamp != stamp and symbol_cost(a, edge.symbol) != IMPOSSIBLE:
-            if separates:
-                expect(a, separator.symbol, start + 1, tally, frame, memory)
-                return
-            after = count_element(a, rule, tally, index)
-            expect(a, edge.symbol, start, after, frame, memory)
-            if a.symbols[edge.symbol].nullable and separator.symbol != NO_SYMBOL:
-                add_item(a, start, after, frame, memory)
-        index = edge.next_edge
-
-
-@kernel
-def expand_position(a: Arena, position: int, frame: int, memory: int) -> None:
-    if a.positions[position].final:
-        complete(a, frame, memory)
-    index = a.positions[position].first_edge
-    while index != 0:
-        edge = a.edges[index]
-        if max(symbol_cost(a, edge.symbol), a.positions[edge.target].cost) != IMPOSSIBLE:
-            if edge.symbol != NO_SYMBOL:
-                expect(a, edge.symbol, edge.target, 0, frame, memory)
-            if edge.symbol == NO_SYMBOL or a.symbols[edge.symbol].nullable:
-                add_item(a, edge.target, 0, frame, memory)
-        index = edge.next_edge
+    a.effort += a.moves.size
+    for index in range(a.moves.size):
+        move = a.moves[index]
+        if move.symbol == NO_SYMBOL:
+            add_item(a, move.target, move.tally, frame, memory)
+        else:
+            expect(a, move.symbol, move.target, move.tally, frame, memory)
 
 
 @kernel
@@ -171,10 +124,7 @@ def close_row(a: Arena) -> int:
         item = a.agenda[a.agenda.size - 1]
         position, tally, frame, memory = item.position, item.tally, item.frame, item.memory
         a.agenda.size -= 1
-        if a.positions[position].listing:
-            expand_listing(a, position, tally, frame, memory)
-        else:
-            expand_position(a, position, frame, memory)
+        expand(a, position, tally, frame, memory)
     clear(a.placed)
     row = a.rows[index]
     key = hash_of(a, ROW, a.row_hash, row.accepting)

@@ -215,7 +215,7 @@ def cost_of(a: Arena, start: int) -> int:
 @kernel
 def plan_of(a: Arena, state: int) -> int:
     """The next token of the plan, or MISSING where the text can stop or has no way on."""
-    if cost_of(a, state) != IMPOSSIBLE and a.states[state].plan == MISSING:
-        if not a.states[state].accepting and step_of_plan(a, state) != DEAD:
-            a.states[state].plan = a.trail[0].token
+    unplanned = cost_of(a, state) != IMPOSSIBLE and a.states[state].plan == MISSING
+    if unplanned and not a.states[state].accepting and step_of_plan(a, state) != DEAD:
+        a.states[state].plan = a.trail[0].token
     return a.states[state].plan

@@ -41,15 +41,28 @@ class Node(Record):
     begin: I32
     own_end: I32
     end: I32
+    stop: I32
     children: I16
     depth: I16
     height: I16
+
+
+class Stop(Record):
+    """A node again, in the order of a walk, with what a walk of the whole trie needs."""
+
+    node: I32
+    token: I32  # its first, if it has one
+    after: I32  # the first stop that is not below it
+    depth: I16
+    label: U8
+    tokens: U8  # 0, 1, or UNUSUAL
 
 
 class Trie(Record):
     """Of whole tokens, or of their ends. Node 0 is the root."""
 
     nodes: Vec[Node]
+    stops: Vec[Stop]
     labels: Vec[U8]  # by node: the byte that leads to it
     tokens: Vec[I32]  # by entry
     lengths: Vec[I16]  # by entry: how many of the token's last bytes it spells
@@ -175,6 +188,14 @@ class Edge(Record):
     part: U8  # in a listing
 
 
+class Move(Record):
+    """A way on from a position: read the symbol, if there is one, and go to the target."""
+
+    symbol: I32
+    target: I32
+    tally: I32
+
+
 class Cell(Record):
     """A link of an interned list, newest first. Cell 0 is the empty list."""
 
@@ -221,7 +242,8 @@ class Goal(Record):
     next_row: I32  # once known
     watch: I32
     stamp: I32
-    follows: U8  # a verdict: whether the text can be finished after it
+    passes: U8  # a verdict: whether guards let the text be finished after it
+    follows: U8  # likewise for seen values
     captures: bool
     safe: bool  # no seen value can stand in the way of some wait
 
@@ -234,6 +256,14 @@ class Row(Record):
     opening: I32  # an expression with the bytes that may come next, once known
     accepting: bool
     tainted: bool  # it was reached through UNKNOWN_TEXT
+
+
+class Summary(Record):
+    """What the rest of a rule makes of a guard."""
+
+    outcomes: I32  # a list of guards
+    first_caller: I32
+    clear: bool  # ANYTHING is among them
 
 
 class Thread(Record):
@@ -319,17 +349,24 @@ class Arena(Record):
     goals: Vec[Goal]
     rows: Vec[Row]
     agenda: Vec[Item]
+    moves: Vec[Move]
     placed: Map
+    effort: int  # items and moves so far
     row_begin: int  # the first goal of the row being made
     row_hash: int
     probes: Vec[Thread]
     probed: Map
 
+    # Guards. In these items the frame is a summary, and the memory a guard.
+    summaries: Vec[Summary]
+    facts: Vec[Item]  # yet to be worked on
+    callers: Vec[Item]
+
     # States.
     threads: Vec[Thread]
     states: Vec[State]
     endings: Vec[Thread]
-    moves: Map  # by state and token
+    advances: Map  # by state and token
     one_byte: Vec[U8]
     step_begin: int  # the first thread after the byte being read
     step_stamp: int
@@ -347,6 +384,7 @@ class Arena(Record):
     covered: Map
     work: int
     nesting: int
+    effort_limit: int
     reach: int
 
     # Plans.

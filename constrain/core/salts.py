@@ -25,4 +25,9 @@
     UNION,
     MASK,
     BUDGET,
-) = range(100, 124)
+    CROSSING,
+    FACT,
+    SUMMARY,
+    OUTCOME,
+    PASSAGE,
+) = range(100, 129)

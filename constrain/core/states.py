@@ -268,7 +268,7 @@ def feed_special(a: Arena, state: int, token: int) -> None:
 @kernel
 def advance(a: Arena, state: int, token: int) -> int:
     """The state after a token of the vocabulary. This is the truth that masks must agree with."""
-    found = get(a.moves, pair(state, token))
+    found = get(a.advances, pair(state, token))
     if found != MISSING:
         return found
     lexicon, base = a.lexicon, a.threads.size
@@ -281,11 +281,11 @@ def advance(a: Arena, state: int, token: int) -> int:
         for i in range(lexicon.end_tokens.size):
             if lexicon.end_tokens[i] == token:
                 return put(
-                    a.moves, pair(state, token), FINISHED if a.states[state].accepting else DEAD
+                    a.advances, pair(state, token), FINISHED if a.states[state].accepting else DEAD
                 )
         feed_special(a, state, token)
     found = intern_state(a, base, False)
-    return found if found == DEAD else put(a.moves, pair(state, token), found)
+    return found if found == DEAD else put(a.advances, pair(state, token), found)
 
 
 @kernel

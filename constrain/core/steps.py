@@ -10,6 +10,7 @@ from .budget import NO_BUDGET, advance_within, binds, is_free, mask_within
 from .canvas import write_mask
 from .containers import MISSING
 from .costs import IMPOSSIBLE
+from .fewest import shorten_plan
 from .language import (
     I32,
     Bytes,
@@ -151,6 +152,15 @@ def tokens_to_finish(a: Arena, state: int) -> int:
     cost = cost_of(a, state)
     release(a.lock)
     return MISSING if cost == IMPOSSIBLE else cost
+
+
+@entry()
+def tighten(a: Arena) -> int:
+    """Give a new arena's start the shortest plan that can be found."""
+    acquire(a.lock, True)
+    shorten_plan(a)
+    release(a.lock)
+    return 0
 
 
 @entry()

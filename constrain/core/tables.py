@@ -17,28 +17,28 @@ from .containers import (
     pair,
     put,
     release_vector,
+    reserve,
 )
 from .derivatives import derive
 from .expressions import both, hash_of, make_cat, make_repeat
-from .language import I32, Record, Ref, Vec, kernel
+from .language import I16, I32, U8, Bytes, Int32s, Record, Ref, Vec, kernel
 from .liveness import alive, text_length
 from .opcodes import UNBOUNDED
-from .primitives import bytes_at_most, fill_bytes, mix
-from .records import ANYTHING, EMPTY, NOTHING, Arena, Exit, Table, Trie
+from .primitives import bytes_at_most, copy_bytes, fill_bytes, mix
+from .records import ANYTHING, EMPTY, NOTHING, Arena, Exit, Stop, Table, Trie
 from .salts import EXITS, TABLE, TRIMMED
 from .shelf import look_up, shelve
-from .trie import add_entry, build_trie, entries_below
+from .trie import CROWD, UNUSUAL, add_entry, build_trie, entries_below
 
 ANY_BYTE = 256  # asks for all of a table's exits
 TOO_HEAVY = 254  # Weights stop growing here.
 _OUTSIDE = 255
 _SPARSE_WORDS = 96
 _LISTED_WEIGHTS = 2048
-_PORTAL_ENTRIES = 4096
 _PORTAL_BYTES = 8
 _DENSE_PLACES = 4096
 _NO_PLACE = 1  # the place after a byte that the expression refuses; 0 is a move not yet made
-_NOT_AN_END = -1
+_FOUND_BYTES = 4
 
 
 class Place(Record):
@@ -52,6 +52,16 @@ class Place(Record):
     narrow: bool
 
 
+class Level(Record):
+    """Where the walk is after some bytes."""
+
+    place: I32
+    count: I16  # of units begun
+    next_count: I16  # likewise, after one more byte
+    ends: I16  # how often the expression could have ended so far
+    label: U8  # the byte that the walk took from here
+
+
 class Walk(Record):
     arena: Ref[Arena]
     trie: Ref[Trie]
@@ -60,8 +70,7 @@ class Walk(Record):
     places: Vec[Place]
     index: Map
     moves: Vec[I32]  # by place and byte
-    labels: Vec[I32]  # by depth: the byte that the walk took from there
-    counts: Vec[I32]  # by depth: the units read, if the expression can end there
+    levels: Vec[Level]  # by depth
     found: Vec[I32]  # for each token inside: token << 8 | weight
     top: int  # the depth that the walk started from
 
@@ -113,7 +122,7 @@ def place_of(w: Walk, lex: int, partial: int) -> int:
     new.between = partial == EMPTY and w.unit != NOTHING
     leader = a.exprs[w.unit if new.between else lex]
     new.narrow = count_common(leader.first, leader.first) <= _PORTAL_BYTES
-    if index < _DENSE_PLACES:
+    if index <= _DENSE_PLACES:  # The last row stays empty, and stands for all later ones.
         w.moves.resize((index + 1) * BYTE_VALUES)
     return put(w.index, pair(lex, partial), index)
 
@@ -131,12 +140,12 @@ def make_move(w: Walk, place: int, byte: int) -> int:
 
 
 @kernel
-def add_exit(w: Walk, exits: Vec[Exit], node: int, depth: int, count: int) -> None:
-    new = exits[exits.add()]
+def add_exit(w: Walk, exits: Vec[Exit], node: int, depth: int) -> None:
+    new, count = exits[exits.add()], w.levels[depth].count
     new.node = node
     new.depth = depth
     new.count = count
-    new.byte = w.labels[depth]
+    new.byte = w.levels[depth].label
     w.table.last_exit = max(w.table.last_exit, count)
 
 
@@ -145,46 +154,73 @@ def add_exits(w: Walk, node: int) -> None:
     """The tokens at and below `node` may have left at any end on the way here."""
     below = w.trie.nodes[node]
     for depth in range(w.top + 1, below.depth):
-        if w.counts[depth] != _NOT_AN_END:
-            add_exit(w, w.table.exits, node, depth, w.counts[depth])
-            add_byte(w.table.exit_bytes, w.labels[depth])
+        if w.levels[depth].ends != w.levels[depth - 1].ends:
+            add_exit(w, w.table.exits, node, depth)
+            add_byte(w.table.exit_bytes, w.levels[depth].label)
             w.table.exit_entries += below.end - below.begin
 
 
 @kernel
-def walk_below(w: Walk, node: int, place: int, count: int, has_ended: bool) -> None:
-    trie = w.trie
-    first, depth = trie.nodes[node].child, trie.nodes[node].depth
-    count += w.places[place].between
-    for child in range(first, first + trie.nodes[node].children):
-        byte = trie.labels[child]
-        target = w.moves[place * BYTE_VALUES + byte] if place < _DENSE_PLACES else 0
-        if target == 0:
-            target = make_move(w, place, byte)
-        w.labels[depth] = byte
-        if target == _NO_PLACE:
-            if has_ended:
-                add_exits(w, child)
-            continue
-        below, there = trie.nodes[child], w.places[target]
-        for entry in range(below.begin, below.own_end):
-            w.found.push(trie.tokens[entry] << 8 | min(count + there.extra, TOO_HEAVY))
-            w.table.heaviest = max(w.table.heaviest, count + there.extra)
-        if below.children != 0:
-            ends = there.ends
-            if ends and there.narrow and entries_below(trie, child) >= _PORTAL_ENTRIES:
-                add_exit(w, w.table.portals, child, depth, count)
-                ends = False
-            w.counts[depth + 1] = count if ends else _NOT_AN_END
-            walk_below(w, child, target, count, has_ended or ends)
+def visit_unusual(w: Walk, node: int, weight: int) -> None:
+    below = w.trie.nodes[node]
+    for entry in range(below.begin, below.own_end):
+        w.found.push(w.trie.tokens[entry] << 8 | min(weight, TOO_HEAVY))
+        w.table.heaviest = max(w.table.heaviest, weight)
+    level = w.levels[below.depth]
+    there = w.places[level.place]
+    if there.ends and there.narrow and entries_below(w.trie, node) >= CROWD:
+        add_exit(w, w.table.portals, node, below.depth)
+        level.ends -= 1
+
+
+@kernel
+def walk_below(w: Walk, node: int) -> None:
+    """One flat loop, whose usual turn has no branch that depends on the token."""
+    top = w.trie.nodes[node]
+    reserve(Header(w.found.address), top.end - top.begin + 1, _FOUND_BYTES)
+    stops, levels, found = w.trie.stops.data, w.levels.data, Int32s(w.found.data)
+    stop_bytes, level_bytes = w.trie.stops[0].footprint, w.levels[0].footprint
+    index, end, size, heaviest = top.stop + 1, w.trie.stops[top.stop].after, 0, 0
+    while index < end:
+        stop = Stop(stops + index * stop_bytes)
+        byte, tokens = stop.label, stop.tokens
+        level = Level(levels + stop.depth * level_bytes)
+        above = Level(level.address - level_bytes)
+        above.label = byte
+        target = w.moves[min(above.place, _DENSE_PLACES) * BYTE_VALUES + byte]
+        if target <= _NO_PLACE:
+            if target != _NO_PLACE:
+                target = make_move(w, above.place, byte)
+            if target == _NO_PLACE:
+                if above.ends != 0:
+                    add_exits(w, stop.node)
+                index = stop.after
+                continue
+        there, count = Place(w.places[target].address), above.next_count
+        weight = count + there.extra
+        level.place = target
+        level.count = count
+        level.next_count = count + there.between
+        level.ends = above.ends + there.ends
+        if tokens == UNUSUAL:
+            w.found.size = size
+            visit_unusual(w, stop.node, weight)
+            size = w.found.size
+        else:
+            found[size] = stop.token << 8 | min(weight, TOO_HEAVY)
+            size, heaviest = size + tokens, max(heaviest, weight * tokens)
+        index += 1
+    w.found.size = size
+    w.table.heaviest = max(w.table.heaviest, heaviest)
 
 
 @kernel
 def paint_light(a: Arena, table: Table, weighed: Vec[I32], limit: int) -> None:
     table.dense.resize(a.lexicon.words)
+    dense, items = Int32s(table.dense.data), Int32s(weighed.data)
     for i in range(weighed.size):
-        if weighed[i] & _OUTSIDE <= limit:
-            table.dense[weighed[i] >> 13] |= 1 << (weighed[i] >> 8 & 31)
+        item = items[i]
+        dense[item >> 13] |= (item & _OUTSIDE <= limit) << (item >> 8 & 31)
 
 
 @kernel
@@ -202,16 +238,23 @@ def thin_out(table: Table) -> None:
 
 @kernel
 def keep_weights(a: Arena, table: Table, found: Vec[I32]) -> None:
-    listed = found.size <= _LISTED_WEIGHTS
-    if not listed:
-        table.weights.resize(32 * a.lexicon.words)
-        fill_bytes(table.weights.data, _OUTSIDE, table.weights.size)
+    if found.size <= _LISTED_WEIGHTS:
+        table.weighed.resize(found.size)
+        copy_bytes(table.weighed.data, found.data, _FOUND_BYTES * found.size)
+        return
+    table.weights.resize(32 * a.lexicon.words)
+    fill_bytes(table.weights.data, _OUTSIDE, table.weights.size)
+    weights, items = Bytes(table.weights.data), Int32s(found.data)
     for i in range(found.size):
-        token, weight = found[i] >> 8, found[i] & _OUTSIDE
-        if listed:
-            table.weighed.push(found[i])
-        else:
-            table.weights[token] = min(table.weights[token], weight)
+        item = items[i]
+        weights[item >> 8] = min(weights[item >> 8], item & _OUTSIDE)
+
+
+@kernel
+def paint_weights(a: Arena, target: Table, source: Table, limit: int) -> None:
+    paint_light(a, target, source.weighed, limit)
+    for i in range(source.weights.size >> 5):
+        target.dense[i] = bytes_at_most(source.weights.data + 32 * i, limit)
 
 
 @kernel
@@ -229,16 +272,19 @@ def table_for(a: Arena, trie: Trie, node: int, lex: int, unit: int) -> Table:
     w.unit = unit
     w.top = trie.nodes[node].depth
     w.places.resize(_NO_PLACE + 1)
-    w.labels.resize(w.top + trie.nodes[node].height + 1)
-    w.counts.resize(w.labels.size)
+    w.levels.resize(w.top + trie.nodes[node].height + 1)
     table.countable = True
     start = place_of(w, lex, EMPTY)
     if start != _NO_PLACE:
-        walk_below(w, node, start, 0, False)
-    paint_light(a, table, w.found, TOO_HEAVY)
-    thin_out(table)
-    if unit != NOTHING:
+        w.levels[w.top].place = start
+        w.levels[w.top].next_count = w.places[start].between
+        walk_below(w, node)
+    if unit == NOTHING:
+        paint_light(a, table, w.found, TOO_HEAVY)
+    else:
         keep_weights(a, table, w.found)
+        paint_weights(a, table, table, TOO_HEAVY)
+    thin_out(table)
     w.free()
     return Table(shelve(a.shelf, key, table.address, False))
 
@@ -253,9 +299,7 @@ def trimmed(a: Arena, table: Table, limit: int) -> Table:
     if found != MISSING:
         return Table(found)
     light = Table()
-    paint_light(a, light, table.weighed, limit)
-    for i in range(table.weights.size >> 5):
-        light.dense[i] = bytes_at_most(table.weights.data + 32 * i, limit)
+    paint_weights(a, light, table, limit)
     thin_out(light)
     return Table(shelve(a.shelf, key, light.address, False))
 

@@ -10,6 +10,8 @@ from .language import I16, I32, Int64s, Record, Vec, kernel
 from .primitives import fill_bytes
 from .records import Lexicon, Trie
 
+UNUSUAL = 2  # a stop with several tokens, or a crowd below it
+CROWD = 4096  # entries
 _SORT_BY_INSERTION = 24
 _ENDS_HERE = -1  # sorts before every byte
 
@@ -102,9 +104,23 @@ def grow_node(lexicon: Lexicon, trie: Trie, sorter: Sorter, index: int) -> None:
             add_node(trie, sorter.keys[begin], node.depth + 1, begin, i)
             begin = i
     node.children = trie.nodes.size - node.child
+    node.stop = trie.stops.add()
     for child in range(node.child, node.child + node.children):
         grow_node(lexicon, trie, sorter, child)
         node.height = max(node.height, trie.nodes[child].height + 1)
+    describe_stop(trie, index)
+
+
+@kernel
+def describe_stop(trie: Trie, index: int) -> None:
+    node = trie.nodes[index]
+    stop, own = trie.stops[node.stop], node.own_end - node.begin
+    stop.node = index
+    stop.token = trie.tokens[node.begin] if own != 0 else 0
+    stop.after = trie.stops.size
+    stop.depth = node.depth
+    stop.label = trie.labels[index]
+    stop.tokens = UNUSUAL if own > 1 or entries_below(trie, index) >= CROWD else own
 
 
 @kernel

@@ -1,22 +1,21 @@
 """Whether a thread can still reach the end of a text.
 
-In a pruned grammar it can, unless a guard or a seen value is in the way. Then a depth-first search
-looks ahead, as far as a place where neither can matter any more.
+In a pruned grammar it can, unless a guard or a seen value is in the way. `guards` settles the
+first. For the second, a depth-first search looks ahead, as far as a value that is surely new.
 """
 
 from __future__ import annotations
 
 from .containers import BYTE_VALUES, MISSING, clear, first_visit, get, pair, put
-from .costs import PENALTY
 from .derivatives import condition, derive, next_cut, next_first, under_guard
-from .distances import after_goal
 from .expressions import both, hash_of, make_not
+from .guards import passes_guards
 from .language import kernel
 from .liveness import alive
 from .parser import body_of, guard_of, scan
 from .primitives import mix
-from .records import ANYTHING, NOTHING, UNKNOWN_TEXT, Arena
-from .salts import THREAD
+from .records import ANYTHING, EMPTY, NOTHING, UNKNOWN_TEXT, Arena
+from .salts import PASSAGE, THREAD
 from .values import extend
 
 # Verdicts. A new goal has none.
@@ -32,21 +31,30 @@ _MAX_PROBES = 50_000
 @kernel
 def judge(a: Arena, goal: int, lex: int, watch: int) -> int:
     """What can be said without a search."""
-    if a.exprs[lex].looks:
-        return _UNSURE
-    if not alive(a, lex):
+    wanted, looks = a.goals[goal], a.exprs[lex].looks
+    if not (passes_within(a, goal, lex) if looks else alive(a, lex)):
         return _NO
-    wanted = a.goals[goal]
+    if a.guarded and not looks:
+        if wanted.passes == 0:
+            wanted.passes = _YES if passes_guards(a, goal, EMPTY) else _NO
+        if wanted.passes == _NO:
+            return _NO
     if watch != NOTHING:
+        if looks:
+            return _UNSURE
         if a.exprs[lex].infinite or alive(a, both(a, lex, make_not(a, watch))):
             return _YES
         return _NO if watch == ANYTHING else _UNSURE
-    if wanted.follows == 0:
-        clear_way = wanted.safe or wanted.captures
-        if clear_way and a.guarded:
-            clear_way = guard_of(a, goal) == ANYTHING and after_goal(a, goal) < PENALTY
-        wanted.follows = _YES if clear_way else _UNSURE
-    return wanted.follows
+    if wanted.safe or wanted.captures:
+        return _YES
+    return _UNSURE if looks or wanted.follows == 0 else wanted.follows
+
+
+@kernel
+def passes_within(a: Arena, goal: int, lex: int) -> bool:
+    key = hash_of(a, PASSAGE, goal, ~lex)
+    found = get(a.known, key)
+    return (found if found != MISSING else put(a.known, key, passes_guards(a, goal, lex))) != 0
 
 
 @kernel
