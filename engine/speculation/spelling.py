@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import constrain
 
 _LONGEST = 24
@@ -12,10 +10,7 @@ _LONGEST = 24
 class Speller:
     def __init__(self, vocabulary: constrain.Vocabulary) -> None:
         self._vocabulary = vocabulary
-
-    @functools.cached_property
-    def _token_of(self) -> dict[bytes, int]:
-        return {piece: token for token, piece in enumerate(self._vocabulary.tokens) if piece}
+        self._token_of = {piece: token for token, piece in enumerate(vocabulary.tokens) if piece}
 
     def piece(self, token: int) -> bytes:
         """Empty for a token that is not text."""

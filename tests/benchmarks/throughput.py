@@ -3,28 +3,34 @@
     python -m tests.benchmarks.throughput [batches] [mixed] [overhead] --llama-cpp BIN --gguf FILE
 
 The contenders take turns. Speculation is off, as it would profit from these repetitive texts.
+`make test-llama-cpp` leaves both of llama.cpp's arguments in .venv-engines/llama-cpp.
 """
 
 import argparse
+import concurrent.futures
 import functools
 import itertools
 import json
-import math
 import random
 import statistics
 import subprocess
 import threading
 import time
+from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers
-
 from constrain.engine import Engine, Settings
+from constrain.engine.models.runner import PagedRunner
+
 from tests.benchmarks.extraction import records
+from tests.benchmarks.paired import median_with_interval, print_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS, NEW_TOKENS = 64, 16
+STEPS = 24  # Of each run that measures an overhead. No record is shorter.
 PLAIN = {"temperature": 0, "speculate": False}
 RNG = random.Random(0)
 
@@ -72,124 +78,104 @@ def theirs(model, prompts):
 def llama_cpp(folder, gguf, prompts):
     """Its own benchmark, which makes up prompts of this shape and does no sampling."""
     threads, batch = torch.get_num_threads(), len(prompts)
-    command = [
-        folder / "llama-batched-bench",
-        "-m",
-        gguf,
-        "-c",
-        4096,
-        "-t",
-        threads,
-        "-tb",
-        threads,
-    ]
-    command += [
-        "-npp",
-        PROMPT_TOKENS,
-        "-ntg",
-        NEW_TOKENS,
-        "-npl",
-        batch,
-        "-ctk",
-        "f32",
-        "-ctv",
-        "f32",
-    ]
-    command += ["--output-format", "jsonl"]
+    options = f"-c 4096 -t {threads} -tb {threads} -ctk f32 -ctv f32 --output-format jsonl"
+    shape = f"-npp {PROMPT_TOKENS} -ntg {NEW_TOKENS} -npl {batch}"
+    command = [folder / "llama-batched-bench", "-m", gguf, *options.split(), *shape.split()]
     if batch > 1 and prompts[0] == prompts[1]:
         command += ["-pps", "--kv-unified"]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
     lines = (done.stdout + done.stderr).splitlines()
     (row,) = [json.loads(line) for line in lines if line.startswith("{") and "t_pp" in line]
     return batch * PROMPT_TOKENS / row["t_pp"], batch * NEW_TOKENS / row["t_tg"]
 
 
 def batches(contenders, rounds):
-    print(
-        f"\nTokens a second, for prompts of {PROMPT_TOKENS} and {NEW_TOKENS} more; best of {rounds}\n"
-    )
-    columns = [f"{phase}: {name}" for phase in ("Prompt", "Generation") for name in contenders]
-    print("| Batch | Prompt is |", " | ".join(columns), "|\n" + "|---" * (len(columns) + 2) + "|")
+    rows = []
     for shared, batch in [(False, 1), *itertools.product((False, True), (4, 16, 32))]:
         speeds = {name: [] for name in contenders}
         for _ in range(rounds):
             prompts = [random_prompt(PROMPT_TOKENS) for _ in range(batch)]
             for name, run in contenders.items():
                 speeds[name].append(run(prompts[:1] * batch if shared else prompts))
-        cells = [
-            f"{max(s[phase] for s in each):.0f}" for phase in (0, 1) for each in speeds.values()
-        ]
-        print(
-            f"| {batch} | {'shared' if shared else 'its own'} |", " | ".join(cells), "|", flush=True
-        )
+        best = [max(run[phase] for run in runs) for phase in (0, 1) for runs in speeds.values()]
+        rows.append([batch, "shared" if shared else "its own", *map(round, best)])
+    title = f"Tokens a second: prompts of {PROMPT_TOKENS}, and {NEW_TOKENS} more; best of {rounds}"
+    columns = [f"{phase}: {name}" for phase in ("Prompt", "Generation") for name in contenders]
+    print_table(title, ["Batch", "Prompt is", *columns], rows)
 
 
 def mixed(engine, model, rounds):
-    print("\n16 requests: prompts of 16 to 256 tokens and texts of 8 to 128, log-uniform\n")
+    rng, rows = random.Random(0), []
     for _ in range(rounds):
-        prompts = [random_prompt(round(16 * 16 ** RNG.random())) for _ in range(16)]
-        lengths = [round(8 * 16 ** RNG.random()) for _ in range(16)]
+        prompts = [random_prompt(round(16 * 8 ** rng.random())) for _ in range(16)]
+        lengths = [round(8 * 12 ** rng.random()) for _ in range(16)]
         settings = [Settings(max_tokens=length, ignore_eos=True, **PLAIN) for length in lengths]
         started = time.perf_counter()
         engine.generate_batch(prompts, settings, progress=False)
         own = time.perf_counter() - started
         started, *_, end = padded_generate(model, prompts, max(lengths))
-        tokens = sum(lengths)
-        print(
-            f"constrain {tokens / own:.1f} tokens/s; transformers, as one padded batch, "
-            f"{tokens / (end - started):.1f}; ratio {(end - started) / own:.2f}",
-            flush=True,
-        )
+        tokens, other = sum(lengths), end - started
+        rows.append([tokens, f"{tokens / own:.1f}", f"{tokens / other:.1f}", f"{other / own:.2f}"])
+    title = "Tokens a second for 16 requests: prompts of 16 to 128 tokens, texts of 8 to 96"
+    print_table(title, ["Tokens", "constrain", "transformers, one padded batch", "Ratio"], rows)
 
 
-def step_times(engine, prompts, settings, steps):
-    """Of the steps in which all requests write. They are cancelled before a budget could bind."""
-    times, enough = [], threading.Event()
+def mask_seconds():
+    threads = [each for each in threading.enumerate() if each.name == "constrain-masks"]
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident)) for each in threads)
 
-    def clock(_):
-        times.append(time.perf_counter())
-        if len(times) > steps:
+
+def mean_step(engine, prompts, settings):
+    """Of steps where all requests write: the seconds, and those of work outside the pass."""
+    marks, enough, forward = [], threading.Event(), PagedRunner.forward
+
+    def watched(runner, segments):
+        started, masks = time.perf_counter(), mask_seconds()
+        logits = forward(runner, segments)
+        if sum(segment.queries for segment in segments) == len(segments) == len(prompts):
+            marks.append((started, time.perf_counter() - started, masks))
+        if len(marks) > STEPS:
             enough.set()
+        return logits
 
-    *others, (last, its_settings) = zip(prompts, settings, strict=True)
-    futures = [engine.submit(*request) for request in others]
-    while engine.stats().waiting:  # Constraints are compiled in any order.
-        time.sleep(0.005)
-    futures.append(engine.submit(last, its_settings, on_delta=clock))
-    enough.wait()
-    if not all([future.cancel() for future in futures]):  # noqa: C419
-        raise RuntimeError("a request ended early, and so the batch was smaller")
-    return [after - before for before, after in itertools.pairwise(times[: steps + 1])]
+    with mock.patch.object(PagedRunner, "forward", watched):
+        futures = [engine.submit(*request) for request in zip(prompts, settings, strict=True)]
+        if not enough.wait(120):
+            raise RuntimeError("a request ended early, and so the batch was smaller")
+        for future in futures:
+            future.cancel()
+        concurrent.futures.wait(futures)
+    starts, passes, masks = zip(*marks[: STEPS + 1], strict=True)
+    whole = starts[-1] - starts[0]
+    return whole / STEPS, (whole - sum(passes[:-1]) + masks[-1] - masks[0]) / STEPS
 
 
 def overhead(engine, rounds):
-    print(
-        "\nThe time of a step over that of a plain one: median of paired runs, and its 95% interval\n"
-    )
-    print("| Batch | Requests | Ratio | Interval |\n|---|---|---|---|")
-    for batch, steps, pairs in ((1, 12, 20 * rounds), (16, 8, 8 * rounds)):
-        prompts, constraints, _ = zip(*records(batch, seed=0), strict=True)
-        plain = [Settings(ignore_eos=True, **PLAIN)] * batch
-        asking = Settings(ignore_eos=True, logprobs=5, **PLAIN)
-        variants = {
-            "plain": plain,
-            "plain again": plain,
-            "JSON constraint": [Settings(logits_processor=c, **PLAIN) for c in constraints],
-            "one asks for logprobs": [asking, *plain[1:]],
-        }
-        times = {name: [] for name in variants}
+    rows, plain = [], Settings(ignore_eos=True, **PLAIN)
+    asking = Settings(ignore_eos=True, logprobs=5, **PLAIN)
+    for batch, pairs in ((1, 12 * rounds), (16, 6 * rounds)):
+        cases, runs = records(batch * pairs, seed=batch), defaultdict(list)
         for _ in range(pairs):
+            prompts, constraints, _ = zip(*itertools.islice(cases, batch), strict=True)
+            variants = {
+                "plain": [plain] * batch,
+                "all have a JSON schema": [
+                    Settings(logits_processor=each, **PLAIN) for each in constraints
+                ],
+                "one asks for logprobs": [asking] + [plain] * (batch - 1),
+            }
             for name in RNG.sample(list(variants), len(variants)):
-                times[name].append(
-                    statistics.median(step_times(engine, prompts, variants[name], steps))
-                )
+                runs[name].append(mean_step(engine, prompts, variants[name]))
         for name in list(variants)[1:]:
-            ratios = sorted(a / b for a, b in zip(times[name], times["plain"], strict=True))
-            out = max(0, math.floor(pairs / 2 - 0.98 * math.sqrt(pairs)))  # From the sign test.
-            interval = f"{ratios[out]:.3f} to {ratios[-1 - out]:.3f}"
-            print(
-                f"| {batch} | {name} | {statistics.median(ratios):.3f} | {interval} |", flush=True
-            )
+            both = list(zip(runs[name], runs["plain"], strict=True))
+            ratio = median_with_interval([one[0] / base[0] for one, base in both])
+            added = statistics.median((one[1] - base[1]) / base[0] for one, base in both)
+            rows.append([batch, name, ratio, f"{added:.2%}"])
+    title = (
+        "A step's time over that of a plain one, in paired runs. The added work is all that is "
+        "done outside the forward pass, on the mask threads too"
+    )
+    print_table(title, ["Batch", "Requests", "Median ratio (95% interval)", "Added work"], rows)
 
 
 def main():
@@ -198,14 +184,13 @@ def main():
     parser.add_argument("parts", nargs="*", choices=[*parts, []])
     parser.add_argument("--llama-cpp", type=Path, help="the folder of llama-batched-bench")
     parser.add_argument("--gguf", type=Path, help="the same model, converted with --outtype f32")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
     parts = args.parts or parts
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
-    print(
-        f"torch {torch.__version__}, transformers {transformers.__version__}, {torch.get_num_threads()} threads"
-    )
+    versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
+    print(f"{versions}, {torch.get_num_threads()} threads")
 
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     with Engine(model) as engine:
