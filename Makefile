@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-outside lint
+.PHONY: demo test test-slow test-outside lint conformance
 
 demo: .venv/.engine
 	$(BIN)/python examples/extract.py
@@ -20,6 +20,10 @@ test-outside: .venv/outside/.done
 	$(PYTHON) -m venv .venv/outside
 	.venv/outside/bin/pip install --quiet --editable '.[dev,ray]' 'lm-eval[api]' accelerate
 	touch $@
+
+# JSON Schema's data sets, against a baseline that may only improve.
+conformance: .venv/.dev
+	$(BIN)/python tests/benchmarks/conformance.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,19 +1,23 @@
 """`oneOf` as a union: each branch, less the others.
 
 That is quadratic. But most large unions have a tag, a property whose values tell the branches
-apart, and then a branch needs only the negations of those that share a value of it.
+apart, and then a branch needs only the negations of those that share a value of it. In others, each
+branch requires a key that the rest forbid.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .formulas import (
+    AMONG,
     ARRAY,
+    EVERY,
     FALSE,
     MEMBER,
+    NOT,
     NUMBER,
     OBJECT,
     STRING,
@@ -41,18 +45,45 @@ def exactly_one(
         algebra.spend(len(indices))
         return algebra.all_of([algebra.negate(branches[index]) for index in sorted(indices)])
 
-    everyone, parts = set(range(len(branches))), []
-    for index, branch in enumerate(branches):
+    parts = []
+    for index, (branch, suspects) in enumerate(zip(branches, _suspects(branches), strict=True)):
         if key not in tags[index]:
-            parts.append(algebra.all_of([branch, none_of(everyone - {index})]))
+            parts.append(algebra.all_of([branch, none_of(suspects - {index})]))
             continue
         rivals = {other for value in tags[index][key] for other in holders[value]}.union(untagged)
+        rivals &= suspects
         without_tag = TRUE
         if not any(a.kind == MEMBER and a.args[0] == key and a.args[2] for a in conjuncts(branch)):
             has_tag = algebra.member(key, TRUE, True)
-            without_tag = algebra.any_of([has_tag, none_of(everyone - rivals - {index})])
+            without_tag = algebra.any_of([has_tag, none_of(suspects - rivals - {index})])
         parts.append(algebra.all_of([branch, none_of(rivals - {index}), without_tag]))
     return algebra.any_of(parts)
+
+
+def _suspects(branches: Sequence[Formula]) -> Iterator[set[int]]:
+    """For each branch, those that allow a key that it requires."""
+    everyone, open_ones = set(range(len(branches))), set()
+    allowing: dict[Any, list[int]] = {}
+    for index, branch in enumerate(branches):
+        names = next(filter(None, map(_only_names, conjuncts(branch))), None)
+        if names is None:
+            open_ones.add(index)
+        for name in names or ():
+            allowing.setdefault(name, []).append(index)
+    for branch in branches:
+        required = [a.args[0] for a in conjuncts(branch) if a.kind == MEMBER and a.args[2]]
+        if required and allowing:
+            yield open_ones.union(min((allowing.get(name, ()) for name in required), key=len))
+        else:
+            yield everyone
+
+
+def _only_names(atom: Formula) -> frozenset[str] | None:
+    """The keys that an atom allows, if it closes an object."""
+    if atom.kind == EVERY and atom.args[1] is FALSE and atom.args[0].kind == NOT:
+        (names,) = atom.args[0].args
+        return names.args[0] if names.kind == AMONG else None
+    return None
 
 
 def _tags(branch: Formula, values: Callable[[Formula], Values]) -> dict[Any, set[Any]]:

@@ -87,7 +87,7 @@ class Algebra:
             raise Refusal(
                 f"its keywords combine in too many ways, past the limit of {self._limit:,} steps "
                 "for a schema of this size; use anyOf for oneOf, give the branches a required "
-                "const property that tells them apart, or drop some conditions"
+                "const property that tells them apart, lower the counts, or drop some conditions"
             )
 
     def atom(self, kind: int, *args: Any) -> Formula:
@@ -150,9 +150,14 @@ class Algebra:
             others = list(possible)
             others.remove(TRUE)
             return self.negate(self.any_of(others))
-        if all(part.kind == AMONG for part in possible):
-            counts = Counter(value for part in possible for value in part.args[0])
-            return self.among(value for value, count in counts.items() if count == 1)
+        others = [part for part in possible if part.kind != AMONG]
+        if len(possible) - len(others) > 1:
+            counts = Counter(v for part in possible if part.kind == AMONG for v in part.args[0])
+            once = self.among(value for value, count in counts.items() if count == 1)
+            if not others:
+                return once
+            twice = self.among(value for value, count in counts.items() if count > 1)
+            return self.all_of([self.one_of([once, *others]), self.negate(twice)])
         return self._compound(ONE, possible)
 
     def among(self, values: Iterable[Any]) -> Formula:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
+from ..queries import some_texts
 from .cases import Case, Solver
 from .formulas import (
     ALL,
@@ -26,6 +27,7 @@ from .formulas import (
     size_range,
 )
 from .limits import MANY_KEYS, MAX_KEY_CLASSES, Refusal
+from .texts import count_texts
 
 
 def unnamed(solver: Solver, keys: Formula, names: frozenset[str]) -> Formula:
@@ -114,8 +116,6 @@ def with_names(
 def _scarce_keys(
     solver: Solver, facts: list[Formula], names: frozenset[str], needed: int
 ) -> list[str]:
-    from ..queries import some_texts
-
     algebra, classes = solver.algebra, [TRUE]
     sets = (unnamed(solver, atom.args[0], names) for atom in atoms_in(facts, EVERY | SOME))
     for keys in dict.fromkeys(sets):
@@ -126,10 +126,11 @@ def _scarce_keys(
         if keys is not TRUE:
             formula = algebra.all_of([keys, algebra.negate(algebra.among(names))])
             enough = min(needed, MANY_KEYS)
-            texts = some_texts(solver.strings.expression(formula, canonical=True), enough)
-            algebra.spend(len(texts) // 4)
-            if len(texts) < enough:
-                scarce += sorted(map(json.loads, texts))
+            expr = solver.strings.expression(formula, canonical=True)
+            algebra.spend(50)
+            if (count := count_texts(expr, enough)) < enough:
+                algebra.spend(count)
+                scarce += sorted(map(json.loads, some_texts(expr, count)))
             elif needed > enough:
                 raise Refusal(
                     f"where keys must match patterns, minProperties is limited to {MANY_KEYS:,}; "

@@ -7,6 +7,7 @@ schema nor depth makes anything here recurse.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ..rules import Graph, Lexeme, Symbol, alternatives, sequence
 from .arrays import Arrays
 from .cases import Solver
 from .formulas import (
+    ALL_VALUES,
     ARRAY,
     FALSE,
     NUMBER,
@@ -34,6 +36,8 @@ from .reader import Reader
 from .references import Library
 from .strings import Strings
 from .uniqueness import WORDS
+
+_ANY_VALUE = "true"
 
 
 class Source(NamedTuple):
@@ -65,6 +69,8 @@ class Lowering:
         self._by_values: dict[tuple[Values, bool], Symbol] = {}
         self._unfilled: list[tuple[Rule, Values, Formula]] = []
         self._place = TRUE  # the nearest term with a subschema in it
+        if source.text != _ANY_VALUE:
+            self._by_values[ALL_VALUES, False] = _any_value(source.whitespace)
 
     def root(self) -> Formula:
         with self._refusals():
@@ -129,6 +135,12 @@ class Lowering:
         rule = Rule(graph, punctuation(self._whitespace, compared))
         self._unfilled.append((rule, values, self._place))
         return graph
+
+
+@functools.cache
+def _any_value(whitespace: str) -> Symbol:
+    """Most schemas leave some value free, and its rules are the same in all."""
+    return lower(Source(_ANY_VALUE, (), False, whitespace, False))
 
 
 def lower(source: Source) -> Symbol:

@@ -128,7 +128,7 @@ class Planner:
                     written = min(count + (term is not None), counted)
                     if after.high is not None and written > after.high:
                         continue
-                    solver.algebra.spend(2 + len(tangled) // 16)
+                    solver.algebra.spend(2 + len(tangled) // 8)
                     identity = (written, *_remainder(after, tangled))
                     if identity not in following:
                         following[identity] = next(numbers), after, written

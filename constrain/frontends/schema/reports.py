@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...errors import ConstraintError
+from ..queries import has_text
 from . import drafts
 from .assertions import tuple_keywords
 from .documents import pointer_step
@@ -53,8 +54,6 @@ def _why_ignored(node: Node, keyword: str, strings: Strings) -> str | None:
 
 def why_no_text(source: Source) -> str:
     """Follow the parts that a value can't do without, to the innermost that has no text."""
-    from ..queries import has_text
-
     lowering = Lowering(source)
     node, probes = lowering.library.root, iter(range(_MAX_PROBES))
     reason = "no value satisfies this schema; loosen it, or remove the keywords that conflict"

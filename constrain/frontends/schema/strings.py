@@ -25,6 +25,7 @@ from ..expressions import (
     shared,
     union,
 )
+from ..queries import accepts, has_text
 from ..regex import ecma_pattern
 from .formulas import (
     AMONG,
@@ -102,8 +103,6 @@ def _of_length(character: Expr, low: int, high: int | None) -> Expr:
 
 @functools.lru_cache(maxsize=4096)
 def _is_body(body: Expr, text: str) -> bool:
-    from ..queries import accepts
-
     return accepts(body, quoted(text)[1:-1])
 
 
@@ -158,8 +157,6 @@ class Strings:
             elif not formula.kinds & (ANY | MAX_SIZE | PATTERN | FORMAT):
                 found = False
             else:
-                from ..queries import has_text
-
                 body = self._body(formula, True)
                 found = body is NOTHING or not has_text(body)
             self._empty[formula] = found

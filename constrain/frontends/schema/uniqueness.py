@@ -10,8 +10,10 @@ from fractions import Fraction
 from typing import Any
 
 from ..expressions import Expr, literal, union
+from ..queries import some_texts
 from .cases import Case, Solver
 from .formulas import (
+    AMONG,
     ARRAY,
     AT_LEAST,
     AT_MOST,
@@ -31,27 +33,13 @@ from .formulas import (
 )
 from .keys import key_classes
 from .limits import MAX_UNIQUE_DEMAND, Refusal
+from .strings import quoted
+from .texts import USUAL_SPARE, count_texts, spare_bytes
 
 WORDS = tuple(map(literal, (b"null", b"false", b"true")))  # as the first slots of `Values`
 
 _DEPTH = 16
 _CASES = 16
-_SAMPLE = 32
-_USUAL_SPARE = 8
-
-
-def some_texts(expr: Expr, limit: int) -> list[bytes]:
-    from .. import queries
-
-    return queries.some_texts(expr, limit)
-
-
-def spare_bytes(expr: Expr | None) -> int:
-    """How much longer than the shortest text an unseen one may have to be. None: any string."""
-    lengths = [len(text) for text in some_texts(expr, _SAMPLE)] if expr else []
-    if expr and len(lengths) < _SAMPLE:
-        return max(lengths, default=0) - min(lengths, default=0)
-    return _USUAL_SPARE + max(lengths, default=0) - min(lengths, default=0)
 
 
 class Census:
@@ -68,6 +56,12 @@ class Census:
         return union(*parts, solver.strings.expression(values[STRING], canonical=True))
 
     def spare(self, term: Formula) -> int:
+        values = self._solver.values(term)
+        if values[STRING] is TRUE or values[NUMBER] is TRUE:
+            return USUAL_SPARE
+        if values[STRING].kind == AMONG and values.count(FALSE) == len(values) - 1:
+            lengths = [len(quoted(text)) for text in values[STRING].args[0]]
+            return max(lengths) - min(lengths)
         return spare_bytes(self._scalars(term))
 
     def all_values(self, term: Formula, limit: int) -> list[Formula] | None:
@@ -100,8 +94,8 @@ class Census:
                 return 0
             self._counts[term, limit] = 0
             self._depth += 1
-            total = len(some_texts(self._scalars(term), limit))
-            self._solver.algebra.spend(50 + total // 4)
+            total = count_texts(self._scalars(term), limit)
+            self._solver.algebra.spend(50)
             for slot in (OBJECT, ARRAY):
                 if total < limit:
                     total += self._containers(self._solver.values(term)[slot], slot, limit)
@@ -180,7 +174,7 @@ class Census:
             if not required:
                 yield self.count(self._solver.term_at(case, name), limit)
         for expr, term in self._unnamed_keys(case, TRUE):
-            yield len(some_texts(expr, limit)) * self.count(term, limit)
+            yield count_texts(expr, limit) * self.count(term, limit)
 
     def _without_counts(self, case: Case) -> Case | None:
         """Some of `case`, in which what `contains` asks for comes first, and no more of it."""

@@ -9,7 +9,7 @@ import pytest
 
 from constrain import ConstraintError, JsonSchema, Vocabulary
 from constrain.cursor import Cursor
-from tests.constrain.frontends.regex.checks import seeds, walked_texts
+from tests.constrain.frontends.regex.checks import walked_texts
 from tests.constrain.frontends.schema.oracle import dumps, has_text, validator
 from tests.constrain.frontends.schema.random_schemas import (
     NAMES,
@@ -17,6 +17,7 @@ from tests.constrain.frontends.schema.random_schemas import (
     damaged,
     random_case,
 )
+from tests.support import seeds
 
 _LIKELY = b'"]}],:abc1x02'
 

@@ -8,9 +8,9 @@ from fractions import Fraction
 import pytest
 
 from constrain import JsonSchema
-from tests.constrain.frontends.regex.checks import seeds
 from tests.constrain.frontends.schema.oracle import check_texts, has_text
 from tests.constrain.frontends.schema.test_fuzz import wander
+from tests.support import seeds
 
 _TESTS = {
     "minimum": lambda value, limit: value >= limit,
@@ -46,7 +46,7 @@ def test_random_bounds_and_divisors(seeds):
         schema = {keyword: random_decimal(rng) for keyword in rng.sample(list(_TESTS), 2)}
         near = [*schema.values(), Decimal(0), random_decimal(rng)]
         if "multipleOf" in schema:
-            step = schema["multipleOf"] = Decimal(rng.choice("1 2 7 15 64 100 120 125".split()))
+            step = schema["multipleOf"] = Decimal(rng.choice([1, 2, 7, 15, 64, 100, 120, 125]))
             step = schema["multipleOf"] = step.scaleb(rng.randrange(-3, 2))
             near += [step * (value // step + shift) for value in near for shift in (0, 1)]
         schema["type"] = rng.choice(["number", "number", "integer"])
@@ -57,7 +57,8 @@ def test_random_bounds_and_divisors(seeds):
             if not ("e" in text and "multipleOf" in schema):
                 assert (possible and constraint.matches(text)) == fits(schema, text), (schema, text)
         for steps in (0, 2, 4, 8, 12) * possible:
-            assert fits(schema, text := wander(constraint, rng, steps)), (schema, text)
+            text = wander(constraint, rng, steps)
+            assert fits(schema, text), (schema, text)
 
 
 @pytest.mark.parametrize(

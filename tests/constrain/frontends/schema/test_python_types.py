@@ -62,6 +62,7 @@ class Folder(TypedDict):
 
 Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
 NOON = datetime.datetime(2024, 2, 29, 12)
+UNCHANGED = pydantic.AfterValidator(lambda value: value)
 
 EXAMPLES = [
     (Pet, Cat(livesLeft=3)),
@@ -93,6 +94,14 @@ EXAMPLES = [
     (pydantic.PostgresDsn, pydantic.PostgresDsn("postgres://me:secret@example.com:5432/db")),
     (Annotated[bytes, Field(max_length=3)], b"abc"),
     (complex, 1 + 2j),
+    (set, {1, "a"}),
+    (dict[Decimal, int], {Decimal("1.5"): 1}),
+    (dict[int | None, int], {1: 1}),
+    (Annotated[int | float, Field(ge=1)], 1.5),
+    (Annotated[int, UNCHANGED, Field(gt=5, multiple_of=2)], 6),
+    (Annotated[str, UNCHANGED, Field(pattern="^a")], "ab"),
+    (Annotated[str, Field(pattern=r"^\D\W\S\s$")], "a-b "),
+    (Annotated[datetime.date, Field(gt=datetime.date(2019, 9, 9), le=NOON.date())], NOON.date()),
 ]
 
 
@@ -122,6 +131,18 @@ def test_a_float_cannot_round_onto_an_excluded_bound():
     check_texts(Annotated[float, Field(gt=0, lt=1)], ["1e-300"], ["1e-400", "0." + "9" * 17])
 
 
+def test_bounds_on_a_date_are_exact():
+    first, last = datetime.date(2019, 12, 30), datetime.date(2020, 2, 9)
+    constraint = JsonSchema(Annotated[datetime.date, Field(gt=first, le=last)])
+    for day in (first + datetime.timedelta(days) for days in range(-400, 400)):
+        assert constraint.matches(f'"{day}"') == (first < day <= last)
+
+
+def test_length_is_counted_after_stripping():
+    stripped = pydantic.StringConstraints(strip_whitespace=True, min_length=2)
+    check_texts(Annotated[str, stripped], ['"a b"'], ['" a"', '"a\\n"'])
+
+
 def test_types_with_one_schema_are_different_constraints():
     twins = [dataclasses.make_dataclass("Twin", [("a", int)]) for _ in range(2)]
     assert [type(JsonSchema(twin).parse('{"a": 1}')) for twin in twins] == twins
@@ -133,6 +154,10 @@ def test_types_with_one_schema_are_different_constraints():
 def test_what_pydantic_cannot_do_is_a_clear_error():
     with pytest.raises(ConstraintError, match=r"pydantic can't describe <class 'random\.Random'>"):
         JsonSchema(random.Random)
+    with pytest.raises(ConstraintError, match="use the inner type itself"):
+        JsonSchema(pydantic.Json[int])
+    with pytest.raises(ConstraintError, match="none spells the keys"):
+        JsonSchema(dict[tuple[int, int], int])
     with pytest.raises(ConstraintError, match="expected a schema"):
         JsonSchema(Point(1))
     with pytest.raises(ConstraintError, match=r"^#/0: .* own validation fails"):
