@@ -50,7 +50,7 @@ class Constraint(abc.ABC):
         return cursor is not None and cursor.can_stop
 
     def parse(self, text: str) -> Any:
-        """The typed value of `text`. Raises ConstraintError, with the place, if it doesn't match."""
+        """The typed value of `text`. If it does not match, ConstraintError says where."""
         from .cursor import require_match
 
         require_match(self, text)

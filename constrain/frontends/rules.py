@@ -86,7 +86,7 @@ def alternatives(*symbols: Symbol) -> Graph:
 
 
 def scope(symbol: Symbol) -> Graph:
-    """`symbol`, with an empty set of seen values for the `distinct`s in it, at any depth of rules."""
+    """`symbol`, with an empty set of seen values for the `distinct`s in it, at any depth."""
     return Graph([(0, symbol, 1)], [1], opcodes.SCOPE)
 
 
