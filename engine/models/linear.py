@@ -1,13 +1,16 @@
 """Linear layers with their weights packed once for oneDNN.
 
 On a CPU the plain layers repack their weights in every call that has more than one token, which
-doubles the cost of small batches and of draft trees. The operators are private to torch, so they
-are checked for, and the model is compared with itself afterwards.
+doubles the cost of small batches and of draft trees. Layers that read the same tensor (query, key
+and value, say) are packed as one, as each call has a price. The operators are private to torch, so
+they are checked for, and the model is compared with itself afterwards.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from transformers.pytorch_utils import Conv1D
@@ -15,20 +18,49 @@ from transformers.pytorch_utils import Conv1D
 _USUAL_TOKENS = 16
 
 
-class PackedLinear(torch.nn.Module):
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        """`weight` is [outputs, inputs]."""
-        super().__init__()
-        self.out_features, self.in_features = weight.shape
-        # Plain attributes: models read `weight.dtype`, and nothing may convert or save it.
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_TOKENS)
-        self.bias = None if bias is None else bias.detach()
+class _Site(NamedTuple):
+    parent: torch.nn.Module
+    name: str
+    layer: Any
+
+
+class _Product:
+    """The outputs of one or more layers, kept from the first one's call to the last one's."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        weights = [each.weight.T if isinstance(each, Conv1D) else each.weight for each in layers]
+        whole = torch.cat(weights) if len(weights) > 1 else weights[0].contiguous()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(whole.detach(), _USUAL_TOKENS)
+        self.bias = None if layers[0].bias is None else torch.cat([e.bias for e in layers]).detach()
+        self.sizes = [len(weight) for weight in weights]
         self._linear = torch.ops.mkldnn._linear_pointwise.default
+        self._states: torch.Tensor | None = None
+        self._parts: tuple[torch.Tensor, ...] = ()
+
+    def part(self, index: int, states: torch.Tensor) -> torch.Tensor:
+        if index == 0 or states is not self._states:
+            output = self._linear(states, self.weight, self.bias, "none", [], "")
+            if len(self.sizes) == 1:
+                return output
+            self._states, self._parts = states, output.split_with_sizes(self.sizes, -1)
+        part = self._parts[index]
+        if index == len(self.sizes) - 1:
+            self._states, self._parts = None, ()
+        return part
+
+
+class PackedLinear(torch.nn.Module):
+    def __init__(self, product: _Product, index: int) -> None:
+        super().__init__()
+        self._product, self._index = product, index
+        self.out_features, self.in_features = product.sizes[index], product.weight.shape[1]
+        # Plain attributes: models read `weight.dtype`, and nothing may convert or save it.
+        self.weight, self.bias = product.weight, product.bias
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
         if not states.numel():
             return states.new_empty(*states.shape[:-1], self.out_features)
-        return self._linear(states, self.weight, self.bias, "none", [], "")
+        return self._product.part(self._index, states)
 
 
 def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
@@ -41,22 +73,40 @@ def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
     )
 
 
-def pack_linears(model: torch.nn.Module, still_right: Callable[[], bool]) -> None:
+def pack_linears(model: Any, still_right: Callable[[], bool]) -> None:
     """Replace the model's linear layers, and put them back unless it is `still_right`."""
-    plain = [
-        (parent, name, child)
+    sites = [
+        _Site(parent, name, child)
         for parent in model.modules()
         for name, child in parent.named_children()
         if type(child) in (torch.nn.Linear, Conv1D)
     ]
-    try:
-        for parent, name, layer in plain:
-            weight = layer.weight.detach()
-            packed = PackedLinear(weight.T if isinstance(layer, Conv1D) else weight, layer.bias)
-            setattr(parent, name, packed)
-        if still_right():
-            return
-    except RuntimeError:  # This build of oneDNN has no kernel for one of the shapes.
-        pass
-    for parent, name, layer in plain:
-        setattr(parent, name, layer)
+    for groups in (_by_input(still_right, sites), [[site] for site in sites]):
+        with contextlib.suppress(RuntimeError):  # oneDNN may lack a kernel for one of the shapes.
+            for group in groups:
+                product = _Product([site.layer for site in group])
+                for index, site in enumerate(group):
+                    setattr(site.parent, site.name, PackedLinear(product, index))
+            if still_right():
+                return
+    for site in sites:
+        setattr(site.parent, site.name, site.layer)
+
+
+def _by_input(run: Callable[[], object], sites: list[_Site]) -> list[list[_Site]]:
+    """Siblings that are given the very same tensors in `run`, in the order of their calls."""
+    inputs: dict[torch.nn.Module, list[torch.Tensor]] = {}  # Kept alive, so that ids stay apart.
+    with contextlib.ExitStack() as hooks:
+        for site in sites:
+            hooks.enter_context(
+                site.layer.register_forward_pre_hook(
+                    lambda layer, given: inputs.setdefault(layer, []).extend(given)
+                )
+            )
+        run()
+    order = {layer: number for number, layer in enumerate(inputs)}
+    groups: dict[object, list[_Site]] = {}
+    for site in sorted(sites, key=lambda site: order.get(site.layer, 0)):
+        given = tuple(map(id, inputs.get(site.layer, ()))) or site.name
+        groups.setdefault((site.parent, given, site.layer.bias is None), []).append(site)
+    return list(groups.values())

@@ -72,6 +72,25 @@ def test_a_model_that_is_wrong_in_silence_is_found_out(make_engine, caplog):
     assert [r.token_ids for r in results] == [greedy(model, p, 6, use_cache=False) for p in prompts]
 
 
+class Meddler(torch.nn.Module):
+    """Two layers read one tensor, which is changed in between."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(32, 32), torch.nn.Linear(32, 32)
+
+    def forward(self, states):
+        return self.first(states) + self.second(states.mul_(3))
+
+
+def test_layers_are_packed_apart_where_one_call_for_all_would_be_wrong(make_engine, caplog):
+    model = tiny_model()
+    torch.manual_seed(0)
+    model.model.layers[0].mlp = Meddler()
+    check_against(model, make_engine(model), random_prompts([3, 20]), 6)
+    assert not caplog.text
+
+
 def test_the_callers_model_is_left_as_it_was(make_engine):
     model = tiny_model()
     make_engine(model, dtype="bfloat16")
