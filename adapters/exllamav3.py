@@ -46,9 +46,18 @@ def _filter_class() -> Any:
 class _Filter:
     """Gives packed masks, which the engine's sampler takes as they are."""
 
+    trigger_token: int | None
+
     def __init__(self, text: Text, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._text = text
+
+    def attach(self, job: Any) -> None:
+        if job.prefix_token is not None and self.trigger_token is None:
+            raise constrain.ConstraintError(
+                "token healing writes the start of the text itself; pass token_healing=False"
+            )
+        super().attach(job)  # type: ignore[misc]
 
     def reset(self) -> None:
         self._text.restart()

@@ -1,11 +1,14 @@
 """TensorRT-LLM: a callable for `SamplingParams(logits_processor=...)`, which edits logits in place.
 
-The callable is pickled to the workers. A request's first call shows where its prompt ends.
+The callable is pickled to the workers with each request, so they keep the vocabulary that it
+brings, and the grammars compiled for it. A request's first call shows where its prompt ends.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import pickle
 from typing import Any
 
 import constrain
@@ -14,6 +17,7 @@ from ._engines import load
 
 __all__ = ["logits_processor"]
 
+_KEPT_VOCABULARIES = 2
 _MOST_REQUESTS = 4096  # The engine never says that one has ended, so the idlest are dropped.
 
 
@@ -42,10 +46,35 @@ def logits_processor(
     return _Processor(processor)
 
 
+@functools.lru_cache(maxsize=_KEPT_VOCABULARIES)
+def _packed(vocabulary: constrain.Vocabulary) -> bytes:
+    """Without its encoder, which holds the whole tokenizer and changes no mask."""
+    return pickle.dumps(
+        constrain.Vocabulary(
+            vocabulary.tokens,
+            eos_token_ids=vocabulary.eos_token_ids,
+            special_tokens=vocabulary.special_tokens,
+            drops_leading_space=vocabulary.drops_leading_space,
+        )
+    )
+
+
+_unpacked = functools.lru_cache(maxsize=_KEPT_VOCABULARIES)(pickle.loads)
+
+
+def _restore(constraints: Any, packed: bytes, max_tokens: int | None) -> _Processor:
+    vocabulary = _unpacked(packed)
+    return _Processor(constrain.LogitsProcessor(constraints, vocabulary, max_tokens=max_tokens))
+
+
 class _Processor:
     def __init__(self, processor: constrain.LogitsProcessor) -> None:
         self._processor = processor
         self._prompt_lengths: dict[int, int] = {}  # By request, the latest called last.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = self._processor
+        return _restore, (own.constraints, _packed(own.vocabulary), own.max_tokens)
 
     def __call__(
         self,

@@ -64,7 +64,7 @@ class _LogitsProcessor:
             tokenizer.eos_token_id,
             config.try_get_generation_config().get("eos_token_id"),
         )
-        self._buffer = constrain.MaskBuffer(self._vocabulary)
+        self._buffer = constrain.MaskBuffer(self._vocabulary, pinned=True)
         self._states = req_states
         self._processors: dict[int, constrain.LogitsProcessor] = {}  # By row, or by slot.
         self._outputs: dict[int, list[int]] = {}  # By row: vLLM's own lists, which it keeps up.

@@ -134,9 +134,12 @@ def _apply_with_torch(logits: Any, mask: Any) -> None:
     torch = sys.modules["torch"]
     if isinstance(mask, np.ndarray):
         mask = torch.from_numpy(mask.copy())  # It may be read-only, or have negative strides.
-    shifts = torch.arange(WORD_BITS, dtype=torch.int32, device=logits.device)
-    bits = (mask.to(logits.device).unsqueeze(-1) >> shifts).bitwise_and_(1).flatten(-2)
-    allowed = bits[..., : logits.shape[-1]]
-    covered = logits[..., : allowed.shape[-1]]
-    covered.masked_fill_((allowed == 0).reshape(covered.shape), -np.inf)
-    logits[..., allowed.shape[-1] :] = -np.inf
+    packed = mask.to(logits.device).clone(memory_format=torch.contiguous_format).flatten()
+    bits = 1 << torch.arange(8, dtype=torch.uint8, device=logits.device)
+    forbidden = packed.view(torch.uint8).unsqueeze(-1) & bits == 0
+    width = WORD_BITS * mask.shape[-1]
+    covered = logits[..., :width]
+    covered.masked_fill_(
+        forbidden.view(*logits.shape[:-1], width)[..., : covered.shape[-1]], -np.inf
+    )
+    logits[..., width:] = -np.inf

@@ -49,9 +49,10 @@ class Vocabulary:
     ) -> None:
         pieces = _checked_tokens(tokens)
         ends = end_tokens(eos_token_ids)
-        specials = {name: operator.index(token) for name, token in (special_tokens or {}).items()}
-        if not all(isinstance(name, str) for name in specials):
+        named = special_tokens or {}
+        if not isinstance(named, Mapping) or not all(isinstance(name, str) for name in named):
             raise TypeError("special_tokens must map names (str) to token ids")
+        specials = {name: operator.index(token) for name, token in named.items()}
         if encode is not None and not callable(encode):
             raise TypeError("encode must be a function from text to token ids, or None")
         for option, ids in (("eos_token_ids", ends), ("special_tokens", specials.values())):

@@ -15,7 +15,9 @@ class Person(BaseModel):
 
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
-messages = [{"role": "user", "content": "Ada Lovelace is 36. Give her name and age as JSON."}]
+messages = [
+    {"role": "user", "content": "Ada Lovelace is 36 years old. Give her name and age as JSON."}
+]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
 
 schema = constrain.JsonSchema(Person)

@@ -33,6 +33,13 @@ def test_requests_and_beams_share_a_pickled_processor():
     assert allowed(processor, 1, [A, B, A], [A, A, A]) == [[END], [END]]
 
 
+def test_a_worker_keeps_one_vocabulary_for_all_requests():
+    engine = llm()
+    sent = [pickle.dumps(logits_processor(Regex(pattern), engine)) for pattern in "ab"]
+    first, second = (pickle.loads(data)._processor for data in sent)
+    assert first.vocabulary is second.vocabulary
+
+
 @pytest.mark.parametrize(
     ("args", "way_out"),
     [

@@ -34,6 +34,7 @@ def test_only_the_first_token_loses_its_space():
         ([b"a"], {"eos_token_ids": "</s>"}, TypeError, "eos_token_ids must be"),
         (["a", None], {"eos_token_ids": 1}, TypeError, r"tokens\[0\] is of type str"),
         ([None], {"eos_token_ids": 0, "special_tokens": {"x": 5}}, ConstraintError, "special_t"),
+        ([None], {"eos_token_ids": 0, "special_tokens": ["x"]}, TypeError, "must map names"),
         ([None], {"eos_token_ids": 0, "encode": 3}, TypeError, "encode must be"),
     ],
 )

@@ -96,11 +96,11 @@ def test_v2_refuses_token_healing(tokenizer_2):
         adapter_2.make_filter(CONSTRAINT, None, tokenizer_2).begin(" the")
 
 
-def job_3(own):
-    job = exllamav3.Job(input_ids=torch.tensor([[1]]), max_new_tokens=99, filters=[own])
-    job.generator = SimpleNamespace(padded_vocab_size=WIDTH + 32)
+def job_3(own, **options):
+    job = exllamav3.Job(torch.tensor([[1, 9]]), max_new_tokens=99, filters=[own], **options)
+    model = SimpleNamespace(output_device="cpu")
+    job.generator = SimpleNamespace(padded_vocab_size=WIDTH + 32, model=model)
     job.pinned_logit_bitmask = torch.empty((1, WIDTH // 32 + 1), dtype=torch.int32)
-    job.logits_device = "cpu"
     job.activate()
     return job
 
@@ -133,6 +133,11 @@ def test_v3_jobs_come_go_and_rewind(tokenizer_3, pool):
             finished += 1
             jobs[index] = job_3(filters[index]), []
     assert finished > 5
+
+
+def test_v3_refuses_token_healing(tokenizer_3):
+    with pytest.raises(ConstraintError, match="token_healing=False"):
+        job_3(adapter_3.make_filter(CONSTRAINT, tokenizer_3), token_healing=True)
 
 
 def test_v3_waits_for_its_trigger_token(tokenizer_3, pool):

@@ -53,6 +53,12 @@ def test_the_vocabulary_is_that_of_transformers_with_every_end_token(engine):
     assert {0, 2} <= set(own.eos_token_ids)
 
 
+def test_a_prompt_that_extends_an_earlier_one_by_a_token_is_new(engine):
+    processor = engine.processor(Choice(["yes", "no"]), None)
+    for prompt in ("Is it odd? 1", "Is it odd? 12", "Is it odd? 123"):
+        assert engine.complete(prompt, processor, 4, 0) in ("yes", "no")
+
+
 def test_a_streamed_chat(engine):
     chunks = engine.llama.create_chat_completion(
         [{"role": "user", "content": "Describe Oslo."}],
