@@ -66,7 +66,7 @@ class Gbnf(Constraint):
             raise source.refusal(0, reason)
         if culprit := without_text(rules, self.start):
             raise source.refusal(reader.definitions[culprit], endless(culprit))
-        return lower(rules, self.start)
+        return lower(rules, [self.start])[0]
 
     def __repr__(self) -> str:
         start = "" if self.start == "root" else f", start={self.start!r}"

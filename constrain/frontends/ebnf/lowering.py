@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 from .. import expressions
 from ..expressions import Expr
@@ -18,11 +18,9 @@ from .walks import derivable, inputs_of, open_parts, postorder
 _LARGEST_COPY = 8  # A larger part that is used twice becomes a graph of its own.
 
 
-def lower(rules: Rules, start: Hashable) -> Symbol:
-    root, called = solve(rules, start)
-    if root.regular and root.guarded:  # A constraint that holds this one may repeat an expression.
-        return expressions.closed(expression(root))
-    return _Writer(root, called).write()
+def lower(rules: Rules, starts: Sequence[Hashable]) -> list[Symbol]:
+    """A symbol for each of `starts`. They share their parts."""
+    return _Writer(*solve(rules, starts)).write()
 
 
 def without_text(
@@ -38,20 +36,20 @@ def without_text(
 
 
 class _Writer:
-    def __init__(self, root: Node, rules: Rules) -> None:
-        self.root, self.rules = root, rules
-        tops = [root, *rules.values()]
+    def __init__(self, roots: list[Node], rules: Rules) -> None:
+        self.roots, self.rules = roots, rules
+        tops = [*roots, *rules.values()]
         nodes = postorder(tops, open_parts, set())
         self.uses = collections.Counter(part for node in nodes for part in open_parts(node))
         self.uses.update(tops)
         self.graphs: dict[Node, Graph] = {}
         self.unfilled: list[Node] = []
 
-    def write(self) -> Symbol:
-        symbol = self.symbol(self.root)
+    def write(self) -> list[Symbol]:
+        symbols = [self.symbol(root) for root in self.roots]
         while self.unfilled:
             self.fill(self.unfilled.pop())
-        return symbol
+        return symbols
 
     def symbol(self, node: Node) -> Symbol:
         if node.kind is CALL:
@@ -107,7 +105,9 @@ def _unions(branches: list[Node]) -> list[Symbol]:
     """One lexeme for each guard. Other lookaheads slow a lexeme, so they are kept apart too."""
     groups: dict[tuple[Expr, bool], list[Node]] = {}
     for branch in branches:
-        key = (branch.data.guard, branch.data.looks) if branch.guarded else (expressions.EMPTY, False)
+        key = (
+            (branch.data.guard, branch.data.looks) if branch.guarded else (expressions.EMPTY, False)
+        )
         groups.setdefault(key, []).append(branch)
     return [with_guard(union(group), guard) for (guard, _), group in groups.items()]
 

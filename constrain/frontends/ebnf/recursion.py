@@ -19,11 +19,11 @@ _LARGEST_SUBSTITUTE = 400  # Bounds the work for each rule of a recursive group.
 _MAX_MACHINE_MOVES = 200_000  # Over all the rules by which a group is entered.
 
 
-def solve(rules: Rules, start: Hashable) -> tuple[Node, Rules]:
-    """The start's body, and the rules that are still called."""
+def solve(rules: Rules, starts: Sequence[Hashable]) -> tuple[list[Node], Rules]:
+    """The bodies of `starts`, and the rules that are still called."""
     callees = {name: calls_in(body) for name, body in rules.items()}
-    groups = components(start, callees)
-    entered = {start}
+    groups = components(starts, callees)
+    entered = set(starts)
     for group in groups:
         members = set(group)
         entered.update(name for member in group for name in callees[member] if name not in members)
@@ -39,7 +39,7 @@ def solve(rules: Rules, start: Hashable) -> tuple[Node, Rules]:
             bodies[name] = substituted(own[name], regular.get) if len(own) > 1 else own[name]
             if bodies[name].regular:
                 regular[name] = bodies[name]
-    return _inlined(tree.call(start), bodies, kept)
+    return _inlined(starts, bodies, kept)
 
 
 def _eliminated(group: Rules, kept: set[Hashable]) -> Rules:
@@ -70,7 +70,9 @@ def _resolved(node: Node, inputs: list[Node]) -> Node:
     return inputs[0] if node.kind is CALL else tree.rebuilt(node, inputs)
 
 
-def _inlined(start: Node, bodies: Rules, kept: set[Hashable]) -> tuple[Node, Rules]:
+def _inlined(
+    starts: Sequence[Hashable], bodies: Rules, kept: set[Hashable]
+) -> tuple[list[Node], Rules]:
     called: list[Hashable] = []
     done: dict[Node, Node] = {}
 
@@ -82,8 +84,8 @@ def _inlined(start: Node, bodies: Rules, kept: set[Hashable]) -> tuple[Node, Rul
             return ()
         return (bodies[node.data],)
 
-    root = fold(start, inputs, _resolved, done)
-    return root, {name: fold(bodies[name], inputs, _resolved, done) for name in called}
+    roots = [fold(tree.call(start), inputs, _resolved, done) for start in starts]
+    return roots, {name: fold(bodies[name], inputs, _resolved, done) for name in called}
 
 
 def _as_loops(name: Hashable, body: Node) -> Node:

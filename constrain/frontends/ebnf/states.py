@@ -7,13 +7,21 @@ is then a product of matrices, a choice a sum, and a repeat a power.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from . import tree
 from .tree import CHOICE, EMPTY, NOTHING, SEQUENCE, Node, Rules
 from .walks import calls_in, derivable, substituted
 
 Matrix: TypeAlias = dict[tuple[Any, Any], Node]
+
+
+class Between(NamedTuple):
+    """Names the texts of a rule that lead from one state to another."""
+
+    rule: Hashable
+    before: Any
+    after: Any
 
 
 def composed(node: Node, parts: list[Matrix], states: Collection[Hashable]) -> Matrix:

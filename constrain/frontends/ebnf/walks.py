@@ -73,9 +73,11 @@ def substituted(body: Node, replacement: Callable[[Hashable], Node | None]) -> N
     return fold(body, open_parts, combine)
 
 
-def components(start: Hashable, callees: dict[Hashable, list[Hashable]]) -> list[list[Hashable]]:
+def components(
+    starts: Iterable[Hashable], callees: dict[Hashable, list[Hashable]]
+) -> list[list[Hashable]]:
     """The groups of rules that call each other, callees first, and so within each group."""
-    order = postorder([start], callees.__getitem__, set())
+    order = postorder(starts, callees.__getitem__, set())
     callers: dict[Hashable, list[Hashable]] = {name: [] for name in order}
     for name in order:
         for callee in callees[name]:

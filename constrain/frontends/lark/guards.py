@@ -11,13 +11,14 @@ from typing import NamedTuple, TypeAlias
 
 from ...core import opcodes as op
 from ...cursor import start_of
+from ...errors import ConstraintError
 from .. import expressions
 from ..characters import ANY_TEXT
 from ..ebnf import tree
 from ..ebnf.walks import fold, postorder
 from ..expressions import ANYTHING, EMPTY, NOTHING, Expr
 from ..flatten import Form, flatten
-from ..queries import has_text
+from ..queries import accepts, has_text
 from ..rules import Symbol
 
 ALL_BYTES = 2**256 - 1
@@ -109,7 +110,24 @@ def starting_with(body: Expr, first: int) -> Expr:
 def demand(guard: Expr) -> Demand:
     if guard is EMPTY:
         return Demand(ALL_BYTES | END, 0)
-    return Demand(*map(first_of, _outcomes(guard)))
+    try:
+        return Demand(*map(first_of, _outcomes(guard)))
+    except ConstraintError:  # It is too hard to tell, so the guard stays as it is.
+        at_end = accepts(expressions.closed(guard), b"")
+        return Demand(ALL_BYTES | END * at_end, ALL_BYTES | END * (not at_end))
+
+
+def are_equal(guard: Expr, other: Expr) -> bool:
+    """False if that is too hard to tell."""
+    crossed = zip(_outcomes(guard), reversed(_outcomes(other)), strict=True)
+    return demand(guard) == demand(other) and not any(_may_meet(*pair) for pair in crossed)
+
+
+def _may_meet(*parts: Expr) -> bool:
+    try:
+        return has_text(expressions.intersection(*parts))
+    except ConstraintError:
+        return True
 
 
 @functools.lru_cache(maxsize=512)
@@ -129,15 +147,17 @@ def behind(guard: Expr, body: Expr) -> Expr:
         return NOTHING
     if guarded:
         return expressions.concat(guard, body)
-    if not first & passes & fails:
-        return starting_with(body, passes)
-    passing, failing = _outcomes(guard)
-    for now, later in ((passing, failing), (failing, passing)):
-        longer = expressions.concat(expressions.intersection(body, now), ANY_TEXT)
-        if has_text(expressions.intersection(longer, later)):  # The guard outreaches `body`.
-            return expressions.concat(guard, body)
-    allowed = expressions.intersection(body, passing)
-    return allowed if has_text(allowed) else NOTHING
+    undecided = first & passes & fails
+    if undecided:
+        passing, failing = _outcomes(guard)
+        doubtful = starting_with(body, undecided)
+        if any(
+            _may_meet(expressions.concat(expressions.intersection(doubtful, now), ANY_TEXT), later)
+            for now, later in ((passing, failing), (failing, passing))
+        ):
+            return expressions.concat(guard, body)  # It may read past the end of `body`.
+        return expressions.intersection(body, passing) if _may_meet(body, passing) else NOTHING
+    return starting_with(body, passes)
 
 
 def first_of(symbol: Symbol) -> int:
@@ -225,7 +245,10 @@ def trimmed(states: list[State]) -> list[State]:
     kept = sorted({0, *postorder(exits, lambda state: sources.get(state, ()), set())})
     numbers = {state: number for number, state in enumerate(kept)}
     return [
-        (states[state][0], [(label, numbers[to]) for label, to in states[state][1] if to in numbers])
+        (
+            states[state][0],
+            [(label, numbers[to]) for label, to in states[state][1] if to in numbers],
+        )
         for state in kept
     ]
 

@@ -3,8 +3,8 @@
 A newline token must end in the column of the block that the next line belongs to, and that isn't
 known where the rules name it: any number of dedents may follow. So the token is put off. The
 rules only note that one is owed, and it is read just before the next real token, where the block
-is known. Each rule that can hold a newline is then written once for each column, and for each
-`_Line` state in which it may begin and end. Other rules are shared by all columns.
+is known. Each rule that can hold a newline is then written once for each `_Line` state in which it
+may begin and end. The result holds for any column; `columns` copies it for each.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ..ebnf import tree
-from ..ebnf.states import Matrix, composed, pruned, reached_rules
+from ..ebnf.states import Between, Matrix, composed, pruned, reached_rules
 from ..ebnf.tree import CALL, EMPTY, NOTHING, SEQUENCE, Node, Rules
 from ..ebnf.walks import derivable, fold, postorder, spread, substituted
 from .definitions import Definitions
-from .layout import MAX_COLUMN, Layout, newline_ending_at
+from .layout import Layout
 from .lowering import Terminals, terminals_in, written_rules
 
 
@@ -34,15 +34,14 @@ MIDDLE, OWED, DEDENTED, ENDED = _Line
 
 
 class _Name(NamedTuple):
-    """A rule that is made here. One with states is written again for each `column`."""
+    """A rule that is made here."""
 
     role: str  # "block", "bracket", "inside", "newline", "lines" or "deeper"
     subject: Hashable = None
     states: tuple[_Line, ...] = ()
-    column: int | None = None
 
 
-_NEWLINE = tree.call(_Name("newline", states=(OWED, MIDDLE)))
+_NEWLINE = tree.call(_Name("newline"))
 
 
 def indented_rules(outside: Terminals, start: str, layout: Layout) -> tuple[Node, Rules]:
@@ -52,7 +51,6 @@ def indented_rules(outside: Terminals, start: str, layout: Layout) -> tuple[Node
     written = written_rules(definitions, start, groups.join) | groups.rules
     inside = outside.also_ignoring(layout.newline)
     lines = _Lines(written, start, layout)
-    newline = newline_ending_at(outside, layout)
 
     def body(name: Any) -> Node:
         if not isinstance(name, _Name):
@@ -65,31 +63,31 @@ def indented_rules(outside: Terminals, start: str, layout: Layout) -> tuple[Node
             if name.subject not in written:
                 return inside.named(name.subject)
             return substituted(written[name.subject], lambda one: tree.call(_Name("inside", one)))
-        assert name.column is not None
         if name.role == "newline":
-            return newline(name.column)
-        general = lines.rules[name._replace(column=None)]
-        if name.role == "lines":
-            return _at(general, name.column)
-        deeper = name.column + 1
-        further = tree.call(name._replace(column=deeper))
-        return NOTHING if deeper > MAX_COLUMN else tree.choice(_at(general, deeper), further)
+            return outside.reading(outside.preferred(layout.newline))
+        return lines.rules[name]
 
-    root = _at(lines.root, 0)
-    return root, reached_rules(root, body)
+    return lines.root, reached_rules(lines.root, body)
+
+
+def is_newline(name: Hashable) -> bool:
+    """Whether this rule is a newline that must end in the present column."""
+    return _role(name) == "newline"
+
+
+def is_deeper(name: Hashable) -> bool:
+    """Whether this rule is a block, whose column is greater than the present one."""
+    return _role(name) == "deeper"
 
 
 def _is_block(name: Hashable) -> bool:
-    return isinstance(name, _Name) and name.role == "block"
+    return _role(name) == "block"
 
 
-def _at(body: Node, column: int) -> Node:
-    def placed(name: Hashable) -> Node | None:
-        if isinstance(name, _Name) and name.states:
-            return tree.call(name._replace(column=column))
-        return None
-
-    return substituted(body, placed)
+def _role(name: Hashable) -> str | None:
+    while isinstance(name, Between):
+        name = name.rule
+    return name.role if isinstance(name, _Name) else None
 
 
 class _Groups:
@@ -128,7 +126,7 @@ class _Groups:
 
 
 class _Lines:
-    """The rules that have states, for any column, less those that have no text."""
+    """The rules that have states, less those that have no text."""
 
     def __init__(self, written: Rules, start: str, layout: Layout) -> None:
         self.newline = layout.newline

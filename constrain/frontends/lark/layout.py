@@ -1,25 +1,14 @@
-"""Which terminals carry a grammar's indentation, and the newline terminal cut to one column."""
+"""Which terminals carry a grammar's indentation."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lark.indenter import Indenter, PythonIndenter
 
 from ...errors import ConstraintError
-from .. import expressions
-from ..ebnf.tree import Node
-from ..expressions import EMPTY, NOTHING, Expr
 from .definitions import Definitions
-from .guards import endings, traits
-from .lowering import Terminals
-
-MAX_COLUMN = 64
-
-_NEWLINE, _SPACE, _TAB = map(expressions.literal, (b"\n", b" ", b"\t"))
-_OTHER = expressions.byte_set(set(range(256)) - set(b"\n \t"))
 
 
 class Layout(NamedTuple):
@@ -86,41 +75,3 @@ def _before_indents(definitions: Definitions, indent: str) -> list[str]:
             items = [getattr(child, "name", "") for child in node.children]
             names += [a for a, b in itertools.pairwise(items) if b == indent]
     return names
-
-
-def newline_ending_at(terminals: Terminals, layout: Layout) -> Callable[[int], Node]:
-    """By column, the newline terminal. It takes its preferred match, as under any `Indenter`."""
-    found = endings(terminals.preferred(layout.newline))
-    if any(traits(body).guarded for body in found.values()):
-        definitions = terminals.definitions
-        reason = (
-            f"the newline terminal {layout.newline} is too intricate for indentation; write it "
-            r"like /(\r?\n[\t ]*)+/, without lookaheads or large counts"
-        )
-        raise definitions.source.refusal(definitions.places[layout.newline], reason)
-
-    def at(column: int) -> Node:
-        shape = _last_line(column, layout.tab_width)
-        options = [
-            expressions.concat(expressions.intersection(body, shape), guard)
-            for guard, body in found.items()
-        ]
-        return terminals.reading(expressions.union(*options))
-
-    return at
-
-
-def _last_line(column: int, tab_width: int) -> Expr:
-    """Texts whose last line holds spaces and tabs of this width. State 0 is any other width."""
-
-    def state(width: int) -> int:
-        return width + 1 if width <= column else 0
-
-    def edges(same: int, space: int, tab: int) -> list[tuple[Expr, int]]:
-        return [(_OTHER, same), (_SPACE, space), (_TAB, tab), (_NEWLINE, state(0))]
-
-    states = [(NOTHING, edges(0, 0, 0))]
-    for width in range(column + 1):
-        moves = edges(state(width), state(width + 1), state(width + tab_width))
-        states.append((EMPTY if width == column else NOTHING, moves))
-    return expressions.automaton(states)

@@ -9,27 +9,21 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import TypeAlias
 
 from .. import expressions
 from ..ebnf import tree
-from ..ebnf.states import Matrix, composed, pruned, reached_rules, summed
+from ..ebnf.states import Between, Matrix, composed, pruned, reached_rules, summed
 from ..ebnf.tree import CALL, REPEAT, SEQUENCE, TERMINAL, Node, Rules
 from ..ebnf.walks import fold, inputs_of, postorder
 from ..expressions import ANYTHING, EMPTY, NOTHING, Expr
-from .guards import END, behind, demand, terminal, traits
+from .guards import END, are_equal, behind, demand, starting_with, terminal, traits
 
 _MOST_GUARDS = 6  # Others are left to the core, as the work here grows with the cube of this.
 
 _Point: TypeAlias = tuple[Node, int]
 _BEFORE, _AFTER = 0, 1
-
-
-class _Name(NamedTuple):
-    rule: Hashable
-    before: Expr
-    after: Expr
 
 
 def without_guards(root: Node, rules: Rules, ending: Expr) -> tuple[Node, Rules]:
@@ -52,15 +46,21 @@ class _Matrices:
         self.done: dict[Node, Matrix] = {}
         self.live: dict[_Point, list[Expr]] = {}  # The guards that may be in force and matter.
         self.onward: dict[_Point, list[_Point]] = {}  # What comes next without reading anything.
+        self.settled: dict[Expr, Expr] = {EMPTY: EMPTY}  # By guard: the first that is equal.
         guarded: dict[Expr, list[_Point]] = {}
         for node in postorder([root], inputs_of(rules), set()):
             for source, target in _moves(node, rules):
                 self.onward.setdefault(source, []).append(target)
-            if node.kind is TERMINAL and node.data.guard is not EMPTY:
-                guarded.setdefault(node.data.guard, []).append((node, _AFTER))
-        self.guards = list(guarded)[:_MOST_GUARDS]
-        for guard in self.guards:
-            self.mark(guard, guarded[guard], (root, _AFTER))
+            if node.kind is not TERMINAL or (guard := node.data.guard) is EMPTY:
+                continue
+            state = self.settled.get(guard) or next(
+                (g for g in guarded if are_equal(g, guard)), guard
+            )
+            if state in guarded or len(guarded) < _MOST_GUARDS:
+                self.settled[guard] = state
+                guarded.setdefault(state, []).append((node, _AFTER))
+        for guard, starts in guarded.items():
+            self.mark(guard, starts, (root, _AFTER))
 
     def mark(self, guard: Expr, starts: list[_Point], end: _Point) -> None:
         reached = postorder(starts, lambda point: self.onward.get(point, ()), set())
@@ -84,7 +84,7 @@ class _Matrices:
     def of(self, node: Node) -> Matrix:
         return fold(node, lambda node: node.parts, self.combine, self.done)
 
-    def body(self, name: _Name) -> Node:
+    def body(self, name: Between) -> Node:
         call, body = tree.call(name.rule), self.rules[name.rule]
         matrix = self.fitted(self.of(body), body, [name.before], self.states(call, _AFTER))
         return matrix.get((name.before, name.after), tree.NOTHING)
@@ -93,12 +93,12 @@ class _Matrices:
         befores, afters = self.states(node, _BEFORE), self.states(node, _AFTER)
         if node.kind is CALL:
             pairs = itertools.product(befores, afters)
-            return {pair: tree.call(_Name(node.data, *pair)) for pair in pairs}
+            return {pair: tree.call(Between(node.data, *pair)) for pair in pairs}
         if node.kind is TERMINAL:
-            guard, reads = node.data.guard, (node.data.ignored, node.data.expr)
-            kept = EMPTY if guard in self.guards else guard
+            reads, state = (node.data.ignored, node.data.expr), self.settled.get(node.data.guard)
+            kept = EMPTY if state else node.data.guard
             return {
-                (before, guard if guard in afters else EMPTY): tree.choice(
+                (before, state if state in afters else EMPTY): tree.choice(
                     *(terminal(expr, run, kept) for run, expr in _narrowed(before, *reads))
                 )
                 for before in befores
@@ -151,8 +151,16 @@ def _narrowed(guard: Expr, ignored: Expr | None, expr: Expr) -> list[tuple[Expr 
     if traits(run).guarded:
         return [(expressions.concat(guard, run), expr)]
     ways = [(behind(guard, _nonempty(ignored)), expr)] if ignored else []
-    bare = [(None, behind(guard, expr))] if traits(run).may_be_empty else []
+    bare = [(None, piece) for piece in _behind_in_pieces(guard, expr) if traits(run).may_be_empty]
     return [way for way in (*ways, *bare) if NOTHING not in way]
+
+
+def _behind_in_pieces(guard: Expr, expr: Expr) -> list[Expr]:
+    """Where a lookahead must stay, it stays only before the first bytes that need it."""
+    whole, (passes, fails) = behind(guard, expr), demand(guard)
+    if traits(expr).guarded or not traits(whole).guarded or not traits(expr).first & ~fails:
+        return [whole]
+    return [starting_with(expr, ~fails), behind(guard, starting_with(expr, passes & fails))]
 
 
 @functools.lru_cache(maxsize=256)

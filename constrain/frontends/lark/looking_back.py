@@ -8,13 +8,12 @@ stand before it and each that may end it.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ..characters import ALL_CHARACTERS, ANY_TEXT, CharSet, intersect, negate, utf8
 from ..ebnf import tree
 from ..ebnf.lexemes import with_guard
-from ..ebnf.states import Matrix, composed, pruned, reached_rules
+from ..ebnf.states import Between, Matrix, composed, pruned, reached_rules
 from ..ebnf.tree import CALL, NOTHING, TERMINAL, Node, Rules
 from ..ebnf.walks import fold
 from ..expressions import Expr, concat, intersection, union
@@ -26,12 +25,6 @@ from .lowering import Terminals
 MAX_OPENINGS = 3
 
 _Kind: TypeAlias = frozenset[Opening]  # Of a character: the openings that it satisfies.
-
-
-class _Name(NamedTuple):
-    rule: Hashable
-    before: _Kind
-    after: _Kind
 
 
 def with_openings(root: Node, rules: Rules, terminals: Terminals) -> tuple[Node, Rules]:
@@ -46,7 +39,7 @@ def with_openings(root: Node, rules: Rules, terminals: Terminals) -> tuple[Node,
     matrices = _Matrices(terminals, _kinds(distinct), first)
     root = tree.choice(*(texts for (kind, _), texts in matrices.of(root).items() if kind == first))
 
-    def body(name: _Name) -> Node:
+    def body(name: Between) -> Node:
         return matrices.of(rules[name.rule]).get((name.before, name.after), NOTHING)
 
     return pruned(root, reached_rules(root, body))
@@ -84,7 +77,7 @@ class _Matrices:
     def combine(self, node: Node, parts: list[Matrix]) -> Matrix:
         if node.kind is CALL:
             pairs = [(before, after) for before in self.states for after in self.states]
-            return {pair: tree.call(_Name(node.data, *pair)) for pair in pairs}
+            return {pair: tree.call(Between(node.data, *pair)) for pair in pairs}
         if node.kind is not TERMINAL:
             return composed(node, parts, self.states)
         opening = self.terminals.openings.get(node)

@@ -8,9 +8,11 @@ from ..ebnf import tree
 from ..ebnf.lowering import lower, without_text
 from ..ebnf.source import endless
 from ..ebnf.tree import TERMINAL, Node
-from ..expressions import EMPTY
+from ..expressions import EMPTY, Expr, closed
 from ..rules import Symbol
+from .columns import lower_in_columns
 from .definitions import Definitions
+from .guards import traits
 from .indentation import indented_rules
 from .layout import completed, layout_of
 from .loading import Importer, LarkSource, Loader
@@ -63,11 +65,12 @@ class Reader:
         if culprit := without_text(rules | dict.fromkeys(names, tree.EMPTY), self.start):
             raise definitions.source.refusal(definitions.places[str(culprit)], endless(culprit))
         terminals = Terminals(definitions, self.symbols, definitions.ignored)
-        if self.layout is None:
+        layout = self.layout and completed(self.layout, definitions)
+        if layout is None:
             root = tree.call(self.start)
             rules |= {name: terminals.named(name) for name in names}
         else:
-            root, rules = indented_rules(terminals, self.start, completed(self.layout, definitions))
+            root, rules = indented_rules(terminals, self.start, layout)
         if terminals.openings:
             root, rules = with_openings(root, rules, terminals)
         ending = terminals.ignoring.at_end()
@@ -75,7 +78,12 @@ class Reader:
             root, rules = without_guards(root, rules, ending)
         elif ending is not EMPTY:
             root = tree.sequence(root, tree.opaque(ending))
-        return lower(rules | {_WHOLE_TEXT: root}, _WHOLE_TEXT)
+        rules[_WHOLE_TEXT] = root
+        if layout is not None:
+            return lower_in_columns(rules, _WHOLE_TEXT, layout, definitions)
+        (symbol,) = lower(rules, [_WHOLE_TEXT])
+        # A constraint that holds this one takes an expression for one with no open lookahead.
+        return closed(symbol) if isinstance(symbol, Expr) and traits(symbol).guarded else symbol
 
     def no_text(self) -> str:
         from ..queries import has_text

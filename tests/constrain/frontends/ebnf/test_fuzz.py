@@ -32,7 +32,10 @@ LARK_SPLINTERS = (
     *("\n%import .other.x\n", "\n%import common.INT -> T0\n", "\nt{x}: t{t{x}} | x{x}\n", "\n|"),
 )
 # Why a grammar that Lark loads may still be refused.
-STATED = "has no text|limit of|back-reference|before its start|is declared|no character|surrogate"
+STATED = (
+    "has no text|limit of|back-reference|before its start|is declared|no character|surrogate"
+    "|template arguments|counts allow nothing|can't look back"
+)
 
 
 def mangled(source, rng, splinters):

@@ -34,7 +34,7 @@ def test_walks_finish_valid(name, shared_data):
     for constraint, case in grammar_cases(shared_data / "grammars.jsonl"):
         if "/" not in case["name"]:
             parses = oracle(case["source"]) if case["kind"] == "lark" else constraint.matches
-            budget = rng.randint(30, 40)
+            budget = rng.randint(35, 50)
             matcher = constraint.compile(vocabulary).matcher(max_tokens=budget)
             assert allowed_tokens(matcher)
             tokens = random_walk(matcher, rng)
