@@ -102,7 +102,7 @@ class _Walk:
             if text.endswith(_WORDS):
                 yield self._cursor.completion()[:1]
             yield rng.choice(_WORDS)
-        elif self._keys and (text.endswith(b"{") or ord(",") in allowed):
+        elif self._keys and (text.endswith(b"{") or not allowed.isdisjoint(b",}")):
             lead = b"" if text.endswith(b"{") else b", "
             unused = [key for key in self._keys if key not in text[text.rfind(b"{") :]]
             for key in unused:
@@ -110,7 +110,7 @@ class _Walk:
                     yield lead + key + b": "
             if rng.random() < 0.95:
                 yield b"}"
-            yield rng.choice((b", ", b"]"))
+            yield from rng.sample((b", ", b"]"), 2)
         elif not text[-1:].isdigit() and len(allowed & _DIGITS) > 8 and rng.random() < 0.8:
             yield self._number()
         kinds = [(sorted(allowed & kind), weight) for kind, weight in _KINDS if allowed & kind]

@@ -11,6 +11,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -45,7 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         args = _parser().parse_args(argv)
-        status = _COMMANDS[args.command].run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            status = _COMMANDS[args.command].run(args)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
@@ -55,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(options.naming_the_flag(str(error)))
     except (InputError, GenerationError) as error:
         return _fail(str(error))
+    except MemoryError:
+        return _fail("out of memory")
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except ModuleNotFoundError as error:
@@ -80,6 +85,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _fail(message: str) -> int:
+def _say(message: str) -> None:
     print("constrain:", visible(" ".join(message.splitlines())), file=sys.stderr)
+
+
+def _fail(message: str) -> int:
+    _say(message)
     return _FAILED

@@ -72,7 +72,8 @@ def answer_on_ray(job: Job, *, skip: int, rows: int, workers: int) -> Iterator[s
     except Exception as error:  # Ray raises this very class when a node is slow to start.
         raise InputError(f"Ray did not start: {_last_line(error)}") from None
     try:
-        for block in _dataset(job, skip, rows, workers).iter_batches(batch_size=None):
+        dataset = _dataset(job, skip, rows, workers)
+        for block in dataset.iter_batches(batch_size=None, prefetch_batches=0):
             for cell in block["answer"]:
                 refusal, lines = json.loads(cell)
                 if refusal is not None:
@@ -110,7 +111,8 @@ def _dataset(job: Job, skip: int, rows: int, workers: int) -> ray.data.Dataset:
     return tasks.map_batches(
         _Worker,
         fn_constructor_args=(job,),
-        compute=ray.data.ActorPoolStrategy(size=workers),
+        # Given two blocks, a worker may do the later first, and that holds back the output.
+        compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
         batch_size=1,
         batch_format="pyarrow",
         num_cpus=1 if on_gpu else next(shares),

@@ -83,7 +83,7 @@ class Pool:
         chore.add_done_callback(self._chores.discard)
 
     async def _start_worker(self) -> None:
-        command = (sys.executable, "-P", "-m", worker.__name__)
+        command = (sys.executable, "-P", "-Wignore", "-m", worker.__name__)
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         process = None
         try:

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -66,6 +68,10 @@ def test_a_files_last_line_break_counts_only_where_it_is_wanted(check, pattern):
     assert check("--regex", pattern, "--text-file", "text.txt").status == 0
 
 
+def test_a_warning_gets_one_line(check):
+    assert check("--regex", "[[:digit:]]").err.startswith("constrain: warning: Possible nested set")
+
+
 def test_grammar_options(check):
     Path("words.lark").write_text('WORD: "x"\n')
     Path("g.lark").write_text("start: WORD\n%import words.WORD\n")
@@ -85,3 +91,15 @@ def test_grammar_options(check):
 )
 def test_a_mistake_gets_one_line(check, argv, cause):
     assert cause in check(*argv).refusal
+
+
+def test_the_manuals_transcripts(cli, pytestconfig):
+    page = (pytestconfig.rootpath / "docs" / "command-line.md").read_text(encoding="utf-8")
+    steps = re.findall(r"(?ms)^\$ (.*?)\n(.*?)(?=^\$ |^```)", page)
+    assert len(steps) == 3
+    for line, shown in steps:
+        program, *argv = shlex.split(line)
+        if program == "cat":
+            Path(*argv).write_text(shown)
+        else:
+            assert cli(*argv).out == shown

@@ -135,6 +135,14 @@ def test_models(server):
         server.chat(model="gpt")
 
 
+def test_the_manuals_example(server, script, pytestconfig, capsys):
+    page = (pytestconfig.rootpath / "docs" / "server.md").read_text(encoding="utf-8")
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", page)
+    script('{"name": "Ada", "age": 36}')
+    exec(code.replace(":8000", f":{server.port}").replace('"any"', repr(server.key)), {})
+    assert re.fullmatch("name='Ada' age=36\n[0-9]+\n", capsys.readouterr().out)
+
+
 @pytest.mark.slow
 def test_a_real_model_fills_in_a_type_and_calls_a_tool(smollm_server):
     class Person(pydantic.BaseModel):
