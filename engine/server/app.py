@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import signal
 import socket
@@ -75,7 +76,7 @@ def make_app(engine: Engine, options: Options) -> FastAPI:
 
     @app.get("/v1/models/{name:path}")
     async def one_model(name: str) -> Response:
-        service.require_model(name)
+        service.reader.require_model(name)
         return json_response(model)
 
     @app.get("/health")
@@ -127,4 +128,5 @@ def serve(engine: Engine, listener: socket.socket, options: Options) -> None:
         ws="none",
         timeout_graceful_shutdown=options.drain_seconds,
     )
+    gc.freeze()  # Or each full collection walks all of torch and transformers, and stalls streams.
     _Server(config).run([listener])

@@ -1,4 +1,4 @@
-"""Builds requests' constraints in worker processes, each under a deadline.
+"""Builds requests' constraints, and reads large bodies, in worker processes under a deadline.
 
 The front ends are Python and hold the GIL, so in this process a slow schema would stall every
 stream. A pickled constraint carries its flat form, and so comes back ready to compile.
@@ -14,18 +14,22 @@ import contextlib
 import hashlib
 import pickle
 from collections import Counter, OrderedDict
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import constrain
 
 from .errors import ApiError
 from .pool import Pool
-from .recipes import Recipe
+from .recipes import Order
 
 QUICK_SECONDS = 1
 QUICK_BUILDS = 2
 SLOW_BUILDS = 2
 MAX_CACHED_BYTES = 64 * 2**20  # counted as pickles
 MAX_CACHED_CONSTRAINTS = 1024
+
+_T = TypeVar("_T")
 
 
 class Builder:
@@ -48,18 +52,18 @@ class Builder:
     async def __aexit__(self, *_: object) -> None:
         await self._pool.close()
 
-    async def build(self, recipe: Recipe) -> constrain.Constraint:
-        """Equal recipes share one build, which stops when the last of their clients has left."""
-        try:
-            order = pickle.dumps(recipe)
-        except RecursionError:
-            raise ApiError("nested too deeply; use $ref for inner parts", recipe.param) from None
-        key = hashlib.sha256(order).digest()
+    async def read(self, call: Callable[[], _T]) -> _T:
+        outcome: _T = (await self._run(pickle.dumps(call), "reading the body"))[0]
+        return outcome
+
+    async def build(self, order: Order) -> constrain.Constraint:
+        """Equal orders share one build, which stops when the last of their clients has left."""
+        key = hashlib.sha256(order.work).digest()
         if key in self._cache:
             self._cache.move_to_end(key)
             return self._cache[key][0]
         if key not in self._builds:
-            self._builds[key] = asyncio.create_task(self._build(key, order, recipe.param))
+            self._builds[key] = asyncio.create_task(self._build(key, order))
         self._waiting[key] += 1
         try:
             outcome = await asyncio.shield(self._builds[key])
@@ -72,27 +76,35 @@ class Builder:
             raise outcome
         return outcome
 
-    async def _build(self, key: bytes, order: bytes, param: str) -> constrain.Constraint | ApiError:
+    async def _build(self, key: bytes, order: Order) -> constrain.Constraint | ApiError:
+        constraint: constrain.Constraint
         try:
-            reply = await self._ask(order)
-            outcome = await asyncio.to_thread(pickle.loads, reply)
-        except TimeoutError:
-            limit = f"the server's limit of {self._deadline:g} s"
-            outcome = f"compiling it passed {limit}; make it smaller", param
-        except (EOFError, ConnectionError):
-            outcome = "compiling it failed, most likely for lack of memory; make it smaller", param
+            constraint, size = await self._run(order.work, "compiling it", order.param)
         except ApiError as error:
             return error
-        if not isinstance(outcome, constrain.Constraint):
-            return ApiError(*outcome, code="invalid_constraint")
-        self._remember(key, outcome, len(reply))
-        return outcome
+        self._remember(key, constraint, size)
+        return constraint
 
-    async def _ask(self, order: bytes) -> bytes:
+    async def _run(self, work: bytes, doing: str, param: str | None = None) -> tuple[Any, int]:
+        """The call's value, and its size as a pickle."""
+        try:
+            reply = await self._ask(work)
+            outcome = await asyncio.to_thread(pickle.loads, reply)
+        except TimeoutError:
+            outcome = f"passed the server's limit of {self._deadline:g} s; make it smaller"
+        except (EOFError, ConnectionError):
+            outcome = "failed, most likely for lack of memory; make it smaller"
+        if isinstance(outcome, str):
+            raise ApiError(f"{doing} {outcome}", param, code=param and "invalid_constraint")
+        if isinstance(outcome, ApiError):
+            raise outcome
+        return outcome, len(reply)
+
+    async def _ask(self, work: bytes) -> bytes:
         pool = self._pool
         with contextlib.ExitStack() as stack:
             async with self._quick:
-                attempt = asyncio.create_task(pool.ask(await pool.take(), order))
+                attempt = asyncio.create_task(pool.ask(await pool.take(), work))
                 stack.callback(attempt.cancel)
                 await asyncio.wait([attempt], timeout=QUICK_SECONDS)
             if attempt.done():
@@ -100,7 +112,7 @@ class Builder:
             if must_wait := self._slow.locked():
                 attempt.cancel()
             async with self._slow:
-                return await (pool.ask(await pool.take(), order) if must_wait else attempt)
+                return await (pool.ask(await pool.take(), work) if must_wait else attempt)
 
     def _remember(self, key: bytes, constraint: constrain.Constraint, size: int) -> None:
         self._cache[key] = (constraint, size)

@@ -7,6 +7,7 @@ tools, calls and their results are written into plain messages, which every temp
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import constrain
@@ -25,6 +26,14 @@ To call one, write:
 {call}"""
 
 
+@dataclass(frozen=True)
+class Chat:
+    """The arguments of a chat template. Each message's content is a text."""
+
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] | None = None
+
+
 def has_native_tools(engine: Engine) -> bool:
     if not (engine.has_chat_template and engine.template_takes_tools):
         return False
@@ -38,7 +47,7 @@ def has_native_tools(engine: Engine) -> bool:
     return CALL_START in prompt and '"arguments"' in prompt
 
 
-def encode_chat(engine: Engine, request: ChatRequest, *, native_tools: bool) -> list[int]:
+def chat_of(request: ChatRequest, *, native_tools: bool) -> Chat:
     for index, message in enumerate(request.messages):
         if message.content is None and not message.tool_calls:
             raise ApiError("this parameter is required", f"messages[{index}].content")
@@ -46,8 +55,8 @@ def encode_chat(engine: Engine, request: ChatRequest, *, native_tools: bool) -> 
             raise ApiError("only the assistant calls tools", f"messages[{index}].tool_calls")
     tools = [] if request.tool_choice == "none" else _tools(request)
     if native_tools:
-        return engine.encode([_native(each) for each in request.messages], tools=tools or None)
-    return engine.encode(_plain(request.messages, tools))
+        return Chat([_native(each) for each in request.messages], tools or None)
+    return Chat(_plain(request.messages, tools))
 
 
 def _tools(request: ChatRequest) -> list[dict[str, Any]]:

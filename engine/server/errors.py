@@ -15,6 +15,9 @@ class ApiError(Exception):
         super().__init__(f"{param}: {message}" if param else message)
         self.param, self.status, self.code = param, status, code
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ApiError, self.args, vars(self)
+
     def body(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         return {

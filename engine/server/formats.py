@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from typing import Any
 
 from .errors import ApiError
 from .recipes import Calls, Format, Recipe
 from .requests import ChatRequest, Function, Request, ResponseFormat, StructuredOutputs
-from .tool_calls import CALL_END, CALL_START
 
 _ANY_OBJECT = {"type": "object"}
 
@@ -52,7 +50,7 @@ def _structured_outputs(given: StructuredOutputs) -> Format:
     return formats[0]
 
 
-def chat_recipe(request: ChatRequest, special_tokens: Container[str]) -> Recipe | None:
+def chat_recipe(request: ChatRequest, special_markers: tuple[str, ...]) -> Recipe | None:
     answer = answer_format(request)
     tools = {}
     for index, tool in enumerate(request.tools):
@@ -74,7 +72,7 @@ def chat_recipe(request: ChatRequest, special_tokens: Container[str]) -> Recipe 
         required=required,
         parallel=request.parallel_tool_calls and mode != "named",
         answer=None if required else answer,  # A format is for the answer, and a call is not one.
-        special_markers=tuple(m for m in (CALL_START, CALL_END) if m in special_tokens),
+        special_markers=special_markers,
     )
 
 

@@ -54,9 +54,9 @@ class Generation:
     def __init__(
         self, engine: Engine, prompts: list[list[int]], settings: Settings, params: dict[str, str]
     ) -> None:
+        self.prompts = prompts
         self.results: dict[int, Result] = {}
-        self._engine, self._prompts, self._settings = engine, prompts, settings
-        self._params = params
+        self._engine, self._settings, self._params = engine, settings, params
         self._futures: list[Future[Result]] = []
         self._events: asyncio.Queue[Piece | int] = asyncio.Queue()  # An int: that prompt is done.
         self._loop = asyncio.get_running_loop()
@@ -64,7 +64,7 @@ class Generation:
 
     async def start(self, *, live: bool) -> None:
         self._live = live
-        for number, prompt in enumerate(self._prompts):
+        for number, prompt in enumerate(self.prompts):
             on_delta = functools.partial(self._on_delta, number) if live else None
             with naming(self._params):
                 future = self._engine.submit(prompt, self._settings, on_delta=on_delta)
@@ -73,7 +73,7 @@ class Generation:
             await asyncio.sleep(0)
 
     async def pieces(self) -> AsyncIterator[Piece]:
-        while len(self.results) < len(self._prompts):
+        while len(self.results) < len(self.prompts):
             event = await self._events.get()
             if isinstance(event, Piece):
                 yield event
@@ -92,7 +92,7 @@ class Generation:
 
     def usage(self) -> dict[str, Any]:
         results = self.results.values()
-        read = sum(map(len, self._prompts))
+        read = sum(map(len, self.prompts))
         written = sum(len(each.token_ids) for result in results for each in result.candidates)
         return {
             "prompt_tokens": read,

@@ -6,17 +6,16 @@ schema front end resolves no reference outside the schema.
 
 from __future__ import annotations
 
+import functools
+import pickle
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import constrain
 
 from ..files.constraints import is_gbnf
+from .errors import ApiError
 from .tool_calls import CALL_END, CALL_START, CALL_TEMPLATE
-
-
-class Refusal(Exception):
-    """Its arguments are the message, and the request's parameter that is at fault."""
 
 
 @dataclass(frozen=True)
@@ -47,31 +46,49 @@ class Calls:
     special_markers: tuple[str, ...]  # those that the vocabulary has as special tokens
     param: str = "tools"
 
+    @property
+    def free_text(self) -> bool:
+        return not self.required and self.answer is None
+
     def build(self) -> constrain.Constraint:
         start, end = (
             constrain.Token(marker) if marker in self.special_markers else marker
             for marker in (CALL_START, CALL_END)
         )
-        free = not self.required and self.answer is None
         calls = constrain.ToolCalls(
-            {name: _build_part(arguments) for name, arguments in self.tools.items()},
+            {name: _checked(arguments) for name, arguments in self.tools.items()},
             start=start,
             end=end,
             template=CALL_TEMPLATE,
-            min_calls=0 if free else 1,
+            min_calls=0 if self.free_text else 1,
             max_calls=None if self.parallel else 1,
-            free_text=free,
+            free_text=self.free_text,
         )
-        return calls if self.answer is None else constrain.OneOf(calls, _build_part(self.answer))
+        return calls if self.answer is None else constrain.OneOf(calls, _checked(self.answer))
 
 
 Recipe = Format | Calls
 
 
-def _build_part(part: Format) -> constrain.Constraint:
+@dataclass(frozen=True)
+class Order:
+    """A worker's `work`: a pickled call, which builds a recipe."""
+
+    work: bytes
+    param: str
+
+    @staticmethod
+    def of(recipe: Recipe) -> Order:
+        try:
+            return Order(pickle.dumps(functools.partial(_checked, recipe)), recipe.param)
+        except RecursionError:
+            raise ApiError("nested too deeply; use $ref for inner parts", recipe.param) from None
+
+
+def _checked(recipe: Recipe) -> constrain.Constraint:
     try:
-        constraint = part.build()
-        constraint.matches("")
+        constraint = recipe.build()
+        constraint.matches("")  # Has it a text, and is that known within the core's work limit?
     except constrain.ConstraintError as error:
-        raise Refusal(str(error), part.param) from None
+        raise ApiError(str(error), recipe.param, code="invalid_constraint") from None
     return constraint

@@ -18,10 +18,12 @@ from .errors import ApiError
 
 MAX_CHOICES = 128  # for each prompt
 MAX_TOP_LOGPROBS = 20
+MAX_LISTED_TOKENS = 1024  # in `logit_bias`, and in `stop_token_ids`
 
 _TopCount = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _TokenId = Annotated[str, Field(pattern="^[0-9]{1,9}$")]
+_Bias = Annotated[float, Field(ge=-100, le=100)]
 _Schema = dict[str, Any]
 _T = TypeVar("_T")
 _List = Annotated[list[_T], Field(fail_fast=True)]  # A million faults take seconds to list.
@@ -78,7 +80,7 @@ class Request(_Shape):
     top_p: Annotated[float, Field(ge=0, le=1)] = 1
     presence_penalty: _Penalty = 0
     frequency_penalty: _Penalty = 0
-    logit_bias: dict[_TokenId, Annotated[float, Field(ge=-100, le=100)]] = {}
+    logit_bias: Annotated[dict[_TokenId, _Bias], Field(max_length=MAX_LISTED_TOKENS)] = {}
     stream: bool = False
     stream_options: StreamOptions | None = None
     response_format: ResponseFormat | None = None
@@ -88,7 +90,7 @@ class Request(_Shape):
     top_k: Annotated[int, Field(ge=-1)] = 0
     min_p: float = 0
     repetition_penalty: float = 1
-    stop_token_ids: _List[int] = []
+    stop_token_ids: Annotated[_List[int], Field(max_length=MAX_LISTED_TOKENS)] = []
     ignore_eos: bool = False
 
 

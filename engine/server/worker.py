@@ -1,4 +1,4 @@
-"""The builder's worker process: pickled recipes in, pickled constraints or refusals out.
+"""The builder's worker process: pickled calls in, and their pickled outcomes out.
 
 It ends when its input does, even in the middle of a build, so it never outlives the server.
 """
@@ -15,7 +15,7 @@ import traceback
 
 import constrain
 
-from .recipes import Recipe, Refusal
+from .errors import ApiError
 
 HEADER_BYTES = 8
 MAX_MEMORY = 4 * 2**30
@@ -25,22 +25,21 @@ def frame(payload: bytes) -> bytes:
     return len(payload).to_bytes(HEADER_BYTES) + payload
 
 
-def _reply(recipe: Recipe) -> bytes:
-    """The constraint, or the message and the parameter of a refusal."""
+def _reply(work: bytes) -> bytes:
+    """The call's value, or its ApiError, or a text that says how else it failed."""
+    outcome: ApiError | str
     try:
-        constraint = recipe.build()
-        constraint.matches("")  # Has it a text, and is that known within the core's work limit?
-        return pickle.dumps(constraint)
-    except Refusal as refusal:
-        return pickle.dumps(refusal.args)
-    except constrain.ConstraintError as error:
-        message = str(error)
+        return pickle.dumps(pickle.loads(work)())
+    except ApiError as error:
+        outcome = error
     except MemoryError:
-        message = f"compiling it passed the limit of {MAX_MEMORY >> 30} GB; make it smaller"
+        outcome = f"passed the limit of {MAX_MEMORY >> 30} GB; make it smaller"
+    except RecursionError:
+        outcome = "failed, as it is nested too deeply; use $ref for inner parts"
     except Exception as error:
         traceback.print_exc()
-        message = f"it could not be compiled ({type(error).__name__})"
-    return pickle.dumps((message, recipe.param))
+        outcome = f"failed unexpectedly ({type(error).__name__})"
+    return pickle.dumps(outcome)
 
 
 def _limit_memory() -> None:
@@ -69,7 +68,7 @@ def _main() -> None:
         while True:
             replies.write(frame(reply))
             replies.flush()
-            reply = _reply(pickle.loads(orders.get()))
+            reply = _reply(orders.get())
     os._exit(0)
 
 

@@ -5,12 +5,12 @@ import pytest
 from constrain.engine.server import builder as module
 from constrain.engine.server.builder import Builder
 from constrain.engine.server.errors import ApiError
-from constrain.engine.server.recipes import Format
+from constrain.engine.server.recipes import Format, Order
 
 import constrain
 from tests.engine.server.odd_recipes import Crash, Stuck
 
-QUICK = Format("regex", "regex", "a+")
+QUICK = Order.of(Format("regex", "regex", "a+"))
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,8 @@ def test_stuck_builds_hold_up_no_other_and_end_when_their_clients_leave(tmp_path
 
     async def scenario():
         async with Builder(deadline=3000) as builder, asyncio.timeout(300):
-            stuck = [asyncio.create_task(builder.build(Stuck(tmp_path / name))) for name in "aab"]
+            orders = [Order.of(Stuck(tmp_path / name)) for name in "aab"]
+            stuck = [asyncio.create_task(builder.build(order)) for order in orders]
             await asyncio.sleep(0)
             assert await builder.build(QUICK) == constrain.Regex("a+")
             stuck[0].cancel()
@@ -52,10 +53,10 @@ def test_a_deadline_or_a_crash_fails_only_its_own_build(tmp_path):
     async def scenario():
         async with Builder(deadline=2) as builder:
             with pytest.raises(ApiError, match=r"stuck: .* limit of 2 s"):
-                await builder.build(Stuck(tmp_path / "a"))
+                await builder.build(Order.of(Stuck(tmp_path / "a")))
             await until_gone(tmp_path / "a")
             with pytest.raises(ApiError, match="crash: compiling it failed"):
-                await builder.build(Crash())
+                await builder.build(Order.of(Crash()))
             assert await builder.build(QUICK) is await builder.build(QUICK)
 
     asyncio.run(scenario())

@@ -117,6 +117,37 @@ def test_a_body_past_the_limit(server):
     server.refusal(CHAT, iter([b" " * 50_000] * 5), 413)  # in chunks, with no length declared
 
 
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (CHAT, {"messages": HELLO, "tools": [tool(description="a word " * 20_000)]}),
+        (CHAT, {"messages": [{"role": "user", "content": ""}] * 5000}),
+        (COMPLETIONS, {"prompt": "a word " * 20_000}),
+        (COMPLETIONS, {"prompt": [40] * 20_000}),
+    ],
+)
+def test_a_huge_prompt_is_not_tokenised_whole(server, tiny_engine, monkeypatch, path, fields):
+    sizes, encode = [], tiny_engine.encode
+    monkeypatch.setattr(tiny_engine, "encode", lambda p, **_: sizes.append(len(p)) or encode(p))
+    assert server.refusal(path, fields).code == "context_length_exceeded"
+    assert sum(sizes) < 20_000
+
+
+def test_a_large_body_is_read_in_a_worker_to_the_same_effect(server, monkeypatch):
+    fields = {
+        "tools": [tool(properties={})],
+        "tool_choice": "required",
+        "seed": 0,
+        "max_tokens": 70,
+    }
+    small = server.chat(**fields).choices[0].message.tool_calls[0].function
+    monkeypatch.delattr("constrain.engine.server.reading.read_request")  # in this process
+    fields["user"] = "x" * 50_000
+    assert server.chat(**fields).choices[0].message.tool_calls[0].function == small
+    error = server.refusal(CHAT, fields | {"messages": HELLO, "model": "other"}, 404)
+    assert (error.message[:22], error.code) == ("model: this server has", "model_not_found")
+
+
 def test_an_unknown_route(server):
     assert "/v1/embeddings" in server.refusal("/v1/embeddings", {}, 404).message
 
@@ -185,6 +216,6 @@ def test_no_odd_value_causes_a_fault(server, count):
         holder[key] = rng.choice(ODD_VALUES)
         status, text = server.ask(path, body)
         assert status in (200, 400), (json.dumps(body), text)
-        assert "could not be compiled" not in text, json.dumps(body)
+        assert "failed unexpectedly" not in text, json.dumps(body)
         statuses.add(status)
     assert statuses == {200, 400}

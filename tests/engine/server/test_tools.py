@@ -5,7 +5,8 @@ import random
 import jsonschema
 import pytest
 from constrain.engine import Engine
-from constrain.engine.server.conversation import encode_chat, has_native_tools
+from constrain.engine.server.conversation import chat_of, has_native_tools
+from constrain.engine.server.encoding import encode
 from constrain.engine.server.requests import ChatRequest
 from constrain.engine.server.tool_calls import CallReader, spell_call
 
@@ -124,7 +125,7 @@ def test_the_clients_own_message_can_be_sent_back(server, script):
 
 def prompt_of(engine):
     request = ChatRequest.model_validate({"model": "m", "messages": TURNS, "tools": TOOLS})
-    token_ids = encode_chat(engine, request, native_tools=has_native_tools(engine))
+    token_ids = encode(engine, chat_of(request, native_tools=has_native_tools(engine)))
     return engine.vocabulary.decode(token_ids).decode()
 
 
