@@ -6,7 +6,7 @@ and little more time than a copy to write out. Equal masks are stored once.
 
 from __future__ import annotations
 
-from .containers import MISSING, clear, get, pair, put
+from .containers import MISSING, clear, first_visit, get, pair, put
 from .expressions import hash_of
 from .language import Int32s, kernel
 from .primitives import combine, copy_bytes, fill_bytes, mix
@@ -49,7 +49,8 @@ def paint_table(a: Arena, table: Table) -> None:
 @kernel
 def suspect(a: Arena, trie: Trie, begin: int, end: int) -> None:
     for entry in range(begin, end):
-        a.suspects.push(trie.tokens[entry])
+        if first_visit(a.covered, hash_of(a, MASK, MISSING, trie.tokens[entry])):
+            a.suspects.push(trie.tokens[entry])
 
 
 @kernel

@@ -42,6 +42,7 @@ _TABLE_ENTRIES = 48  # Fewer tokens than this are walked as they are.
 _TABLE_FIRST_BYTES = 8
 _ONE_EXIT_TRIE = 3000  # entries
 _FEW_BYTES = 32
+_GENERATIONS = 3  # Tokens that leave more wide pieces are few, but can be cut in many ways.
 
 
 @kernel
@@ -255,6 +256,12 @@ def cover_exits(
     if table.exit_entries == 0:
         return
     follow = following(a, goal, tail)
+    if trie.generation >= _GENERATIONS:
+        for i in range(table.exits.size):
+            below = trie.nodes[table.exits[i].node]
+            if has_byte(a.exprs[follow].first, table.exits[i].byte):
+                suspect(a, trie, below.begin, below.end)
+        return
     ways = count_common(a.exprs[follow].first, a.exprs[follow].first)
     if ways > _FEW_BYTES or (ways > 1 and table.exit_entries <= _ONE_EXIT_TRIE):
         cover_on(a, exit_trie(a, table, trie, ANY_BYTE, low, high), 0, goal, tail)

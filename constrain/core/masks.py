@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from .canvas import paint, ready_canvas, store_mask, wipe
-from .containers import MISSING, clear
+from .containers import MISSING, clear, get, pair, put
 from .costs import IMPOSSIBLE, plus
 from .cover import MAX_WORK, cover_row, cover_thread
 from .distances import distance_of
+from .expressions import hash_of
 from .language import kernel
+from .opcodes import UNBOUNDED
+from .primitives import combine, mix
 from .records import DEAD, ROOT, Arena
+from .salts import SHAPE
 from .states import advance
 from .sweep import push_specials, sweep
 
@@ -40,9 +44,9 @@ def sweep_state(a: Arena, state: int) -> None:
     swept = sweep(a, state, a.lexicon.longest)
     for i in range(swept.tokens.size):
         landing = swept.landings[i]
-        if landing == DEAD or a.states[landing].guessed:
+        if a.states[landing].guessed:
             a.suspects.push(swept.tokens[i])
-        else:
+        elif landing != DEAD:
             paint(a, swept.tokens[i])
     swept.free()
     a.reach = IMPOSSIBLE
@@ -65,9 +69,32 @@ def try_suspects(a: Arena, state: int) -> None:
 
 
 @kernel
+def shape_of(a: Arena, state: int) -> int:
+    """A key for the states that differ only in counts that no token can reach, or 0."""
+    total, clamped = 0, False
+    for index in range(a.states[state].begin, a.states[state].end):
+        thread = a.threads[index]
+        lex = a.exprs[thread.lex]
+        if lex.looks or thread.left != UNBOUNDED or a.goals[thread.goal].captures:
+            return 0
+        own = thread.lex if thread.goal == ROOT else lex.shape
+        total = combine(total, hash_of(a, SHAPE, pair(thread.row, thread.goal), own))
+        clamped |= thread.goal != ROOT and lex.wide
+    return mix(total, a.measured) if clamped else 0
+
+
+@kernel
 def make_mask(a: Arena, state: int) -> int:
     """Once the arena is measured, this also bounds the state's reach."""
     ready_canvas(a)
+    key, own = shape_of(a, state), a.states[state]
+    twin = get(a.mask_index, key) if key != 0 else MISSING
+    if twin != MISSING:
+        own.mask = a.states[twin].mask
+        own.reach = a.states[twin].reach if own.reach == MISSING else own.reach
+        return own.mask
+    if key != 0:
+        put(a.mask_index, key, state)
     measured = a.measured
     a.reach = 0
     if not cover_state(a, state):
@@ -76,10 +103,10 @@ def make_mask(a: Arena, state: int) -> int:
     try_suspects(a, state)
     for i in range(a.lexicon.end_tokens.size if a.states[state].accepting else 0):
         paint(a, a.lexicon.end_tokens[i])
-    if measured and a.states[state].reach == MISSING:
-        a.states[state].reach = IMPOSSIBLE if a.lexicon.gappy else plus(a.reach, 2 * a.margin)
-    a.states[state].mask = store_mask(a)
-    return a.states[state].mask
+    if measured and own.reach == MISSING:
+        own.reach = IMPOSSIBLE if a.lexicon.gappy else plus(a.reach, 2 * a.margin)
+    own.mask = store_mask(a)
+    return own.mask
 
 
 @kernel

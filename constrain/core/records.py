@@ -66,6 +66,7 @@ class Trie(Record):
     labels: Vec[U8]  # by node: the byte that leads to it
     tokens: Vec[I32]  # by entry
     lengths: Vec[I16]  # by entry: how many of the token's last bytes it spells
+    generation: int  # 0 for whole tokens, 1 for their ends, 2 for the ends of those, and so on
 
 
 class Lexicon(Record):

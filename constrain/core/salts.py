@@ -30,4 +30,5 @@
     SUMMARY,
     OUTCOME,
     PASSAGE,
-) = range(100, 129)
+    SHAPE,
+) = range(100, 130)

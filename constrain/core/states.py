@@ -8,8 +8,8 @@ arena's vector, and stay there only if they turn out to be a new state.
 from __future__ import annotations
 
 from .containers import BYTE_VALUES, MISSING, get, has_byte, pair, put
-from .derivatives import derive, next_first, under_guard
-from .expressions import hash_of, make_group, new_stamp
+from .derivatives import derive, head_of, next_first, tail_of, under_guard
+from .expressions import hash_of, make_cat, make_group, make_repeat, new_stamp
 from .language import Bytes, kernel
 from .liveness import text_length
 from .opcodes import UNBOUNDED
@@ -22,6 +22,7 @@ from .records import (
     EMPTY,
     FINISHED,
     NOTHING,
+    REPEAT,
     ROOT,
     UNKNOWN_TEXT,
     Arena,
@@ -136,12 +137,43 @@ def feed_byte(a: Arena, begin: int, end: int, byte: int) -> None:
 
 
 @kernel
+def after_units(a: Arena, lex: int, data: Bytes, length: int) -> int:
+    """Where the bytes are whole units of a count that `lex` starts with: what remains, or MISSING.
+
+    A derivative for each byte would leave an expression behind for each count.
+    """
+    counter, tail = a.exprs[head_of(a, lex)], a.exprs[tail_of(a, lex)]
+    if counter.kind != REPEAT or counter.high == UNBOUNDED or a.exprs[lex].looks or tail.nullable:
+        return MISSING
+    partial, count = EMPTY, 0
+    for offset in range(length):
+        if partial == EMPTY:
+            if has_byte(tail.first, data[offset]) or count == counter.high:
+                return MISSING
+            partial, count = counter.head, count + 1
+        if a.exprs[partial].nullable:
+            return MISSING
+        partial = derive(a, partial, data[offset])
+    if partial != EMPTY:
+        return MISSING
+    fewer = make_repeat(a, counter.head, max(counter.low - count, 0), counter.high - count)
+    return make_cat(a, fewer, tail_of(a, lex))
+
+
+@kernel
 def feed_bytes(a: Arena, index: int, data: int, length: int) -> None:
     """Append the threads of a state after the bytes at an address."""
     state, base = a.states[index], a.threads.size
     begin, end = state.begin, state.end
     skip = state.opens and length > 0 and Bytes(data)[0] == _SPACE
     a.guessing = state.guessed
+    if length > 1 and end == begin + 1:
+        old = a.threads[begin]
+        counts = old.goal != ROOT and not a.goals[old.goal].captures
+        rest = after_units(a, old.lex, Bytes(data), length) if counts else MISSING
+        if rest != MISSING:
+            add_thread(a, NO_ROW, old.goal, rest, 0, NOTHING, old.left)
+            return
     if length == skip:
         for thread in range(begin, end):
             old = a.threads[thread]

@@ -13,6 +13,7 @@ from .containers import (
     Map,
     add_byte,
     count_common,
+    first_visit,
     get,
     pair,
     put,
@@ -60,6 +61,10 @@ class Level(Record):
     next_count: I16  # likewise, after one more byte
     ends: I16  # how often the expression could have ended so far
     label: U8  # the byte that the walk took from here
+
+
+class Seen(Record):
+    ends: Map  # Two ends of one token may leave at the same place.
 
 
 class Walk(Record):
@@ -312,11 +317,15 @@ def exit_trie(a: Arena, table: Table, source: Trie, byte: int, low: int, high: i
     found = look_up(a.shelf, key)
     if found != MISSING:
         return Trie(found)
-    trie = Trie()
+    trie, seen = Trie(), Seen()
+    trie.generation = source.generation + 1
     for i in range(table.exits.size):
         own = table.exits[i]
         if (byte == ANY_BYTE or own.byte == byte) and low <= own.count <= high:
             for entry in range(source.nodes[own.node].begin, source.nodes[own.node].end):
-                add_entry(trie, source.tokens[entry], source.lengths[entry] - own.depth)
+                token, length = source.tokens[entry], source.lengths[entry] - own.depth
+                if source.generation == 0 or first_visit(seen.ends, pair(length, token)):
+                    add_entry(trie, token, length)
+    seen.free()
     build_trie(a.lexicon, trie)
     return Trie(shelve(a.shelf, key, trie.address, True))

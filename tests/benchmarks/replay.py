@@ -27,6 +27,8 @@ import numpy as np
 from contenders import CONTENDERS, EOS, Contender, encoding
 
 OUTCOMES = ["right", "refused", "too strict", "too loose", "error", "timeout", "memory", "crash"]
+DATA = Path(__file__).parents[3] / "shared" / "data"
+PERCENTILES = (10, 25, 50, 75, 90, 95, 99, 99.5, 99.9)
 Case = dict[str, Any]
 
 
@@ -140,7 +142,7 @@ class Worker:
 
 def spread(nanoseconds: list[int]) -> dict[str, float]:
     micros = np.array(nanoseconds or [np.nan]) / 1e3
-    ranks = {f"p{p:g}": float(np.percentile(micros, p)) for p in (50, 90, 99, 99.9)}
+    ranks = {f"p{p:g}": float(np.percentile(micros, p)) for p in PERCENTILES}
     return {"mean": float(micros.mean()), **ranks, "max": float(micros.max())}
 
 
@@ -168,7 +170,7 @@ def show(summary: dict[str, Any]) -> None:
     for row in [*OUTCOMES, "peak MiB"]:
         print(f"{row:16}" + "".join(f"{e[row]:>16,}" for e in engines.values()))
     for group in ("compile", "first", "again"):
-        for rank in spread([]):
+        for rank in ("mean", "p50", "p90", "p99", "p99.9", "max"):
             figures = "".join(f"{e[group][rank]:>16,.1f}" for e in engines.values())
             print(f"{group + ' ' + rank:16}{figures}")
 
@@ -176,6 +178,33 @@ def show(summary: dict[str, Any]) -> None:
 def read_cases(path: Path) -> list[Case]:
     data = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
     return [json.loads(line) for line in data.splitlines() if line.strip()]
+
+
+def markdown(header: list[str], rows: list[list[Any]]) -> str:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def replay(
+    cases: list[Case],
+    names: list[str],
+    any_order: bool = False,
+    seconds: float = 20,
+    gigabytes: float = 4,
+    failures: bool = False,
+) -> tuple[dict[str, list[Result]], dict[str, int]]:
+    """Each engine's results, and its peak memory."""
+    workers = [Worker(name, any_order, seconds, gigabytes) for name in names]
+    results: dict[str, list[Result]] = {name: [] for name in names}
+    for case in cases:
+        for worker in workers:
+            results[worker.name].append(worker.run(case))
+        first = results[names[0]][-1]
+        if failures and first.outcome != "right":
+            print(f"{case['name']}: {first.outcome}: {first.detail!r}", flush=True)
+    for worker in workers:
+        worker.process.kill()
+    return results, {worker.name: worker.peak for worker in workers}
 
 
 def main() -> None:
@@ -194,18 +223,8 @@ def main() -> None:
     args = parser.parse_args()
 
     cases = [case for case in read_cases(args.cases) if args.only in case["name"]][:: args.every]
-    names = args.engines.split(",")
-    workers = [Worker(name, args.any_order, args.seconds, args.gigabytes) for name in names]
-    results: dict[str, list[Result]] = {name: [] for name in names}
-    for case in cases:
-        for worker in workers:
-            results[worker.name].append(worker.run(case))
-        first = results[names[0]][-1]
-        if args.failures and first.outcome != "right":
-            print(f"{case['name']}: {first.outcome}: {first.detail!r}", flush=True)
-    for worker in workers:
-        worker.process.kill()
-    summary = summarise(results, {worker.name: worker.peak for worker in workers})
+    limits = (args.any_order, args.seconds, args.gigabytes)
+    summary = summarise(*replay(cases, args.engines.split(","), *limits, args.failures))
     show(summary)
     if args.json:
         args.json.write_text(json.dumps(summary, indent=1))

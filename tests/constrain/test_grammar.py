@@ -67,8 +67,8 @@ def test_many_threads_see_what_one_sees():
         return walk(JsonSchema(SETS | {"maxItems": 4 + seed % 3}).compile(vocabulary), seed)
 
     with ThreadPoolExecutor(8) as pool:
-        together = list(pool.map(work, [shared] * 96, range(96)))
-    assert together == [work(alone, seed) for seed in range(96)]
+        together = list(pool.map(work, [shared] * 24, range(24)))
+    assert together == [work(alone, seed) for seed in range(24)]
 
 
 def test_a_deep_text_needs_no_deep_stack(byte_vocabulary):

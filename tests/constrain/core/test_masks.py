@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from constrain import ConstraintError, JsonSchema, Lark, Regex
+from constrain import ConstraintError, Gbnf, JsonSchema, Lark, Regex
 from constrain.cursor import Cursor
 from tests.constrain.core.random_cases import next_token, random_cases, random_text, random_tokens
-from tests.support import accepted_tokens, allowed_tokens, seeds
+from tests.support import accepted_tokens, allowed_tokens, seeds, vocabulary_of
 from tests.vocabularies import real_vocabulary
 
 
@@ -102,6 +102,18 @@ def test_a_vocabulary_that_lacks_single_bytes_meets_no_dead_end(seeds):
     assert finished > len(seeds) // 3
 
 
+@pytest.mark.parametrize("budget", [None, 1000])
+def test_counts_beyond_the_longest_token_share_masks_and_still_end_on_time(budget):
+    vocabulary = vocabulary_of(b"aaaa", "éé".encode(), b'aa"', rb"\n\n")
+    constraint = JsonSchema({"type": "string", "minLength": 290, "maxLength": 300})
+    matcher, tokens = constraint.compile(vocabulary).matcher(budget), []
+    for token in [ord('"'), *[257, 258, 260] * 37, 257, ord('"')]:
+        assert allowed_tokens(matcher) == tokens_by_their_bytes(constraint, vocabulary, tokens)
+        assert matcher.accept(token)
+        tokens.append(token)
+    assert matcher.can_stop
+
+
 WIDE = {
     "record": lambda: JsonSchema(
         {
@@ -124,6 +136,7 @@ WIDE = {
     ),
     "table": lambda: Regex(r"(\|( [^|\n]{1,14} \|){2}\n){2}"),
     "words": lambda: Regex(r"(\w+ ){2,5}\w{1,10}\."),
+    "comments": lambda: Gbnf('root ::= ([^#()]+ | "#" [^\\n]* "\\n" | "(" root ")")*'),
     "program": lambda: Lark(
         r"""
         start: (NAME "=" (NAME | ESCAPED_STRING | NUMBER) ";")~2..4
