@@ -87,8 +87,8 @@ class Rows:
         ]
         if self._nodes > _MOST_NODES:
             found = [None if row and row.is_prompt else row for row in found]
-        for row in filter(None, found):
-            row.tree.callers.add(caller)
+        for continued in filter(None, found):
+            continued.tree.callers.add(caller)
         if rows and not any(found):
             self._forget(caller)
         nodes = []

@@ -118,7 +118,8 @@ class Vocabulary:
 
     def decode(self, token_ids: Iterable[int]) -> bytes:
         """The text that these tokens write from its start. Special tokens write their names."""
-        tokens, parts = self.tokens, []
+        tokens = self.tokens
+        parts: list[bytes] = []
         for token in map(operator.index, token_ids):
             if not 0 <= token < len(tokens):
                 raise ConstraintError(f"{token} is not one of the {len(tokens):,} tokens")
