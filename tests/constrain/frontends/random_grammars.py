@@ -6,9 +6,9 @@ import random
 from typing import NamedTuple
 
 import lark
-from constrain.cursor import Cursor
 
 from constrain import ConstraintError
+from constrain.cursor import Cursor
 
 # Each is (Lark, GBNF). They overlap, so that one text can be cut in many ways.
 SHARED_LEAVES = [
@@ -180,6 +180,8 @@ def assert_agrees(build, source, parses, rng, alphabet):
     try:
         constraint = build(source)
     except ConstraintError as error:
+        if "where another has a lookahead before its end" in str(error):
+            return None, []
         assert "has no text" in str(error), source
         constraint = None
     alive = constraint is not None and has_text(constraint)

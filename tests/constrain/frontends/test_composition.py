@@ -5,7 +5,6 @@ import random
 import re
 
 import pytest
-from tests.support import allowed_tokens, random_walk, seeds
 
 from constrain import (
     ConstraintError,
@@ -22,6 +21,7 @@ from constrain import (
     Vocabulary,
 )
 from tests.constrain.frontends.random_grammars import trial_texts
+from tests.support import allowed_tokens, random_walk, seeds
 
 LEAVES = [
     (Literal("a"), "a"),

@@ -1,9 +1,9 @@
 import pickle
 
 import pytest
-from tests.support import allowed_tokens
 
 from constrain import ConstraintError, Gbnf, Vocabulary
+from tests.support import allowed_tokens
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import re
 import jsonschema
 import pydantic
 import pytest
-from tests.support import allowed_tokens, random_walk
 
 from constrain import Choice, ConstraintError, Reasoning, Regex, Token, ToolCalls, Vocabulary
+from tests.support import allowed_tokens, random_walk
 from tests.vocabularies import real_vocabulary
 
 

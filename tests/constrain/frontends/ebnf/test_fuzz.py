@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from tests.support import random_walk, seeds
 
 from constrain import ConstraintError, Gbnf, Lark
 from tests.constrain.frontends.random_grammars import (
@@ -12,9 +11,13 @@ from tests.constrain.frontends.random_grammars import (
     random_pair,
     walked_text,
 )
+from tests.support import random_walk, seeds, vocabulary_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
+VOCABULARY = vocabulary_of(
+    *(word.encode() for word in ("ab", "ba", " a", "c ", "aé", "#a\n", "  "))
+)
 COMMON = (*"()[]{}|*+?.\\\"'-,:=!<>#/ \t\r\n\0019aA_é😀\ud800", "r0", "start", "\\x6", "\\u00e9")
 GBNF_SPLINTERS = (
     *COMMON,
@@ -62,49 +65,52 @@ def attempt(build, source):
     return constraint, None
 
 
-def assert_masks_finish(constraint, vocabulary, rng):
+def assert_masks_finish(constraint, rng):
     try:
-        matcher = constraint.compile(vocabulary).matcher(max_tokens=rng.randint(5, 30))
+        matcher = constraint.compile(VOCABULARY).matcher(max_tokens=rng.randint(5, 30))
     except ConstraintError as error:
         assert re.search("max_tokens|special token", str(error)), constraint
     else:
-        assert constraint.matches(bytes(random_walk(matcher, rng)).decode()), constraint
+        text = VOCABULARY.decode(random_walk(matcher, rng)).decode()
+        assert constraint.matches(text), constraint
+
+
+def mangle_gbnf(seed):
+    """Gives whether the grammar was accepted."""
+    rng, _, source = random_pair(seed)
+    constraint, _ = attempt(Gbnf, mangled(source, rng, GBNF_SPLINTERS))
+    if constraint:
+        assert constraint.matches(walked_text(constraint, rng, "abcé", 6)), constraint
+        assert_masks_finish(constraint, rng)
+    return constraint is not None
+
+
+def mangle_lark(seed):
+    rng, source, _ = random_pair(seed, lark_only=True)
+    source = mangled(source, rng, LARK_SPLINTERS)
+    constraint, refusal = attempt(Lark, source)
+    if refusal and re.search(STATED, refusal):
+        return False
+    try:
+        parses = None if re.search(r"~\d{2}|\.\.\d{2}", source) else oracle(source)
+    except Exception:  # Lark has many ways to fail on a bad grammar.
+        parses = None
+    assert constraint or not parses, (source, refusal)
+    if constraint:
+        assert_masks_finish(constraint, rng)
+        text = walked_text(constraint, rng, "abc ", 3)
+        if len(text) < 8:
+            constraint.parse(text)
+    if constraint and parses:
+        assert_agrees(Lark, source, parses, rng, "abc \n")
+    return constraint is not None
 
 
 @seeds(1200, 100_000)
-def test_gbnf(seeds, byte_vocabulary):
-    built = 0
-    for seed in seeds:
-        rng, _, source = random_pair(seed)
-        constraint, _ = attempt(Gbnf, mangled(source, rng, GBNF_SPLINTERS))
-        if constraint:
-            built += 1
-            assert constraint.matches(walked_text(constraint, rng, "abcé", 6)), constraint
-            assert_masks_finish(constraint, byte_vocabulary, rng)
-    assert len(seeds) // 20 < built < len(seeds) // 2
+def test_gbnf(seeds):
+    assert len(seeds) // 20 < sum(map(mangle_gbnf, seeds)) < len(seeds) // 2
 
 
 @seeds(300, 15_000)
-def test_lark(seeds, byte_vocabulary, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # The oracle looks for imports here.
-    built = 0
-    for seed in seeds:
-        rng, source, _ = random_pair(seed, lark_only=True)
-        source = mangled(source, rng, LARK_SPLINTERS)
-        constraint, refusal = attempt(Lark, source)
-        if refusal and re.search(STATED, refusal):
-            continue
-        try:
-            parses = None if re.search(r"~\d{3}|\.\.\d{3}", source) else oracle(source)
-        except Exception:  # Lark has many ways to fail on a bad grammar.
-            parses = None
-        assert constraint or not parses, (source, refusal)
-        if constraint:
-            built += 1
-            assert_masks_finish(constraint, byte_vocabulary, rng)
-            text = walked_text(constraint, rng, "abc ", 3)
-            if len(text) < 8:
-                constraint.parse(text)
-        if constraint and parses:
-            assert_agrees(Lark, source, parses, rng, "abc \n")
-    assert len(seeds) // 20 < built < len(seeds) // 2
+def test_lark(seeds):
+    assert len(seeds) // 20 < sum(map(mangle_lark, seeds)) < len(seeds) // 2

@@ -4,10 +4,10 @@ import json
 import random
 
 import pytest
-from tests.support import allowed_tokens, random_walk
 
 from constrain import Gbnf, Lark
 from tests.constrain.frontends.random_grammars import oracle
+from tests.support import allowed_tokens, random_walk
 from tests.vocabularies import real_vocabulary
 
 

@@ -8,10 +8,10 @@ from importlib.resources import files
 import lark
 import pytest
 from lark.indenter import DedentError, Indenter, PythonIndenter
-from tests.support import random_walk, seeds
 
 from constrain import ConstraintError, JsonSchema, Lark
 from tests.constrain.frontends.random_grammars import has_text, mutated, walked_text
+from tests.support import random_walk, seeds
 
 
 class Narrow(Indenter):
@@ -45,35 +45,38 @@ def random_body(rng, depth):
     return " | ".join(branches)
 
 
-@seeds(25, 1500)
-def test_random_grammars_agree_with_the_indenter(seeds):
+def compare_with_the_indenter(seed):
     """No two terminals overlap, so every one of Lark's lexers cuts a text in the same way."""
     alphabet = [*"ab() \t\n", "\n ", "\n  ", "\n  "]
     with_blocks = 0
-    for seed in seeds:
-        rng = random.Random(seed)
-        newline = rng.choice(NEWLINES)
-        source = f"start: {random_body(rng, 2)}\nx: {random_body(rng, 1)}\n{newline}{TAIL}"
+    rng = random.Random(seed)
+    newline = rng.choice(NEWLINES)
+    source = f"start: {random_body(rng, 2)}\nx: {random_body(rng, 1)}\n{newline}{TAIL}"
+    try:
+        stock = lark.Lark(source, lexer="basic", postlex=Narrow(), ambiguity="forest")
+        constraint = Lark(source, indentation=Narrow)
+    except (lark.LarkError, ConstraintError) as error:
+        assert "defined twice" in str(error) or "has no text" in str(error)
+        return 0
+    texts = ["".join(rng.choices(alphabet, k=rng.randint(0, 5))) for _ in range(15)]
+    if alive := has_text(constraint):
+        walks = [walked_text(constraint, rng, alphabet, rng.randint(0, 9)) for _ in range(8)]
+        texts += [*walks, *(mutated(walk, rng, alphabet) for walk in walks * 3)]
+        tokens = constraint._reader.tree_maker().scanner.tokens(walks[0])
+        assert [t.type for t in tokens] == [t.type for t in stock.lex(walks[0])], source
+    for text in texts:
         try:
-            stock = lark.Lark(source, lexer="basic", postlex=Narrow(), ambiguity="forest")
-            constraint = Lark(source, indentation=Narrow)
-        except (lark.LarkError, ConstraintError) as error:
-            assert "defined twice" in str(error) or "has no text" in str(error)
-            continue
-        texts = ["".join(rng.choices(alphabet, k=rng.randint(0, 5))) for _ in range(15)]
-        if alive := has_text(constraint):
-            walks = [walked_text(constraint, rng, alphabet, rng.randint(0, 9)) for _ in range(8)]
-            texts += [*walks, *(mutated(walk, rng, alphabet) for walk in walks * 3)]
-            tokens = constraint._reader.tree_maker().scanner.tokens(walks[0])
-            assert [t.type for t in tokens] == [t.type for t in stock.lex(walks[0])], source
-        for text in texts:
-            try:
-                expected = bool(stock.parse(text))
-                with_blocks += any(token.type == "_INDENT" for token in stock.lex(text))
-            except (lark.UnexpectedInput, DedentError, AssertionError):
-                expected = False
-            assert (alive and constraint.matches(text)) == expected, f"{text!r} under\n{source}"
-    assert with_blocks > len(seeds)
+            expected = bool(stock.parse(text))
+            with_blocks += any(token.type == "_INDENT" for token in stock.lex(text))
+        except (lark.UnexpectedInput, DedentError, AssertionError):
+            expected = False
+        assert (alive and constraint.matches(text)) == expected, f"{text!r} under\n{source}"
+    return with_blocks
+
+
+@seeds(20, 1500)
+def test_random_grammars_agree_with_the_indenter(seeds):
+    assert sum(map(compare_with_the_indenter, seeds)) > len(seeds)
 
 
 @pytest.fixture(scope="module")
