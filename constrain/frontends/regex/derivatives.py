@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from . import tree
+from .caches import cached
 from .refusals import Work
 from .tree import EMPTY, NOTHING, Node, ahead, choice, sequence
 from .unicode import contains
@@ -156,7 +157,7 @@ def character_classes(roots: Iterable[Node]) -> tuple[Node, ...]:
     return _partition(frozenset(node for node in descendants(roots) if node.kind is tree.CHARS))
 
 
-@functools.lru_cache(maxsize=256)
+@cached
 def _partition(sets: frozenset[Node]) -> tuple[Node, ...]:
     changes: dict[int, int] = collections.defaultdict(int)  # code point -> sets entered or left
     for index, node in enumerate([tree.ANY, *sets]):

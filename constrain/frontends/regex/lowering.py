@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable
 from typing import TypeAlias
@@ -12,6 +11,7 @@ from .. import expressions
 from ..characters import ALL_CHARACTERS, LAST_CODE_POINT, CharSet, utf8
 from ..expressions import ANYTHING, Expr, concat
 from . import tree
+from .caches import cached
 from .lookbehind import without_lookbehind
 from .refusals import Work
 from .tree import EMPTY, FIRST, LAST, Node
@@ -48,7 +48,7 @@ def anywhere(node: Node) -> Node:
     return _padded(_padded(node, _ANY_TEXT, FIRST), _ANY_TEXT, LAST)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def _padded(node: Node, margin: Node, end: int) -> Node:
     """`node`, with `margin` between it and this end of the text, less the anchors there."""
     if node.looks_behind if end == FIRST else node.looks_ahead:
@@ -89,13 +89,8 @@ def lower(root: Node, spell: Spell, work: Work) -> Expr:
 
 def _combine(node: Node, parts: list[Expr], spell: Spell) -> Expr:
     if node.kind is tree.SEQUENCE:
-        merged: list[Expr] = []
-        for literal, run in itertools.groupby(parts, lambda part: part.opcode == opcodes.LITERAL):
-            pieces = list(run)
-            if literal and len(pieces) > 1:
-                pieces = [expressions.literal(b"".join([piece.data for piece in pieces]))]
-            merged += pieces
-        return concat(*merged) if merged else expressions.EMPTY
+        runs = itertools.groupby(parts, lambda part: part.opcode == opcodes.LITERAL or part)
+        return concat(*[_joined(*run) for _, run in runs]) if parts else expressions.EMPTY
     if node.kind is tree.CHOICE:
         return expressions.union(*parts)
     if node.kind is tree.REPEAT:
@@ -106,6 +101,17 @@ def _combine(node: Node, parts: list[Expr], spell: Spell) -> Expr:
     return expressions.automaton(
         [(next(rest), [(next(rest), target) for target in targets]) for targets in node.data]
     )
+
+
+def _joined(*run: Expr) -> Expr:
+    """Literals as one, or copies of something else as a count, whose masks are the faster."""
+    if len(run) == 1:
+        return run[0]
+    if run[0].opcode == opcodes.LITERAL:
+        return expressions.literal(b"".join([piece.data for piece in run]))
+    if run[0].opcode == opcodes.REPEAT and run[0].data == (0, 1):
+        return expressions.repeat(run[0].parts[0], 0, len(run))
+    return expressions.repeat(run[0], len(run), len(run))
 
 
 def _lookahead(node: Node, body: Expr, spell: Spell) -> Expr:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from typing import NamedTuple
 
 from ..characters import CharSet
 from . import python_syntax, tree
+from .caches import cached
 from .refusals import within_limits
 from .tree import NOTHING, Node
 
@@ -17,7 +17,7 @@ class Opening(NamedTuple):
     at_start: bool  # Whether it may also begin the text.
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def lark_opening(pattern: str) -> Opening | None:
     if not re.search(r"\\[bBA]|(?<!\[)\^|\(\?<", pattern):  # Spares most patterns a second reading.
         return None

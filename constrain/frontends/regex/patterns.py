@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import re
 
 from ...constraint import Constraint
 from ...errors import ConstraintError
 from ..expressions import Expr, shared
 from . import ecma_syntax, python_syntax
+from .caches import cached
 from .lowering import Spell, anywhere, as_utf8, whole_text
 from .refusals import within_limits
 
@@ -50,7 +50,7 @@ class Regex(Constraint):
         return f"Regex({self.pattern!r}{flags})"
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def ecma_pattern(pattern: str, spell: Spell) -> Expr:
     """The strings in which an ECMA-262 pattern is found, with `spell` writing each character.
 

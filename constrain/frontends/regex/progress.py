@@ -6,9 +6,8 @@ matches is kept.
 
 from __future__ import annotations
 
-import functools
-
 from . import tree
+from .caches import cached
 from .refusals import Work
 from .tree import EMPTY, NOTHING, Node, ahead, choice, sequence
 
@@ -46,7 +45,7 @@ def tries_empty_last(node: Node) -> bool:
     return not lazy and all(map(tries_empty_last, node.parts))
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def _by_progress(node: Node, if_empty: Node, otherwise: Node, work: Work) -> Node:
     """`node`, followed by one tree where it read nothing and by another where it did."""
     work.spend(2 + (len(node.parts) + len(if_empty.parts) + len(otherwise.parts)) // 16)

@@ -10,6 +10,7 @@ from typing import Any
 from ..characters import CharSet, char_set, negate
 from ..expressions import MAX_COUNT
 from . import tree
+from .caches import cached
 from .conditions import without_conditions_on
 from .preference import possessive, preferred
 from .refusals import HUGE_COUNT, TooComplex, Work, check_nesting, offsets, refusal
@@ -197,7 +198,7 @@ def _anchor(which: Any, flags: int) -> Node:
     return boundary
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def _class(opcode: Any, value: Any, flags: int) -> Node:
     """One character: a class, a literal or a negated literal."""
     if opcode is _parser.IN:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from ...errors import ConstraintError
 from ..expressions import MAX_COUNT
+from .caches import account_for
 
 MAX_LENGTH = 400_000  # Python's parser takes quadratic time on branches with a long common start.
 MAX_NESTING = 200
@@ -38,11 +39,11 @@ class Work:
     """The steps that one pattern may still take. A step is a few microseconds."""
 
     def __init__(self) -> None:
-        self._left = MAX_WORK
+        self.spent = 0
 
     def spend(self, steps: int = 1) -> None:
-        self._left -= steps
-        if self._left < 0:
+        self.spent += steps
+        if self.spent > MAX_WORK:
             raise TooComplex(
                 f"the pattern takes more than the limit of {MAX_WORK:,} steps to resolve; use "
                 "fewer or shorter lookbehinds, atomic groups, conditions and Unicode classes"
@@ -82,10 +83,13 @@ def within_limits(pattern: str) -> Iterator[Work]:
             "give a long list of texts as a Choice or an enum"
         )
         raise refusal(pattern, MAX_LENGTH, reason)
+    work = Work()
     try:
-        yield Work()
+        yield work
     except TooComplex as error:
         raise refusal(pattern, offsets(pattern, "lookbehind", "anchor")[0], str(error)) from None
     except RecursionError:
         reason = "the pattern nests too deeply for Python's recursion limit; flatten its groups"
         raise refusal(pattern, 0, reason) from None
+    finally:
+        account_for(len(pattern) + work.spent)

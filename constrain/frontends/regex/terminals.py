@@ -10,11 +10,11 @@ others become a small automaton, which the core runs faster than the lookaheads 
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 
 from ..expressions import Expr, closed, shared
 from . import python_syntax, tree
+from .caches import cached
 from .derivatives import Context, Derivatives, character_classes, example
 from .lookbehind import Resolver, without_lookbehind
 from .lowering import as_utf8, lower
@@ -28,7 +28,7 @@ from .tree import EMPTY, NOTHING, Node
 _SMALL = 200  # States. Past this, counters and lookaheads are the better spelling.
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def lark_terminal(pattern: str, *, ignored: bool, after_opening: bool = False) -> Expr:
     """The terminal's matches. A lookahead that the result leaves open is a guard.
 
@@ -73,7 +73,7 @@ def _any_match(node: Node, work: Work) -> Expr:
         return closed(lower(without_lookbehind(best, work), as_utf8, work))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def _sees_past(node: Node, room: int) -> bool:
     """Whether a lookahead in `node` may read more than `room` characters past its end."""
     if not node.looks_ahead:

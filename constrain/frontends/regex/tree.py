@@ -8,13 +8,13 @@ change the language, but they decide which match an atomic group or a Lark termi
 from __future__ import annotations
 
 import enum
-import functools
 import itertools
 import operator
 import weakref
 from typing import Any
 
 from ..characters import ALL_CHARACTERS, CharSet, char_set, intersect, negate
+from .caches import cached
 from .unicode import within
 
 FAR = 2**62  # A width without a bound.
@@ -139,7 +139,7 @@ def chars(members: CharSet) -> Node:
     return make(CHARS, (), members)
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def character(code: int) -> Node:
     return chars(((code, code),))
 
@@ -213,7 +213,7 @@ def word_boundary(word: Node, negated: bool) -> Node:
     )
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def trimmed(node: Node, end: int) -> Node:
     """What is left of `node` when any text may lie beyond this end of it: `ab+c*` leaves `ab`."""
     if node.optional:
@@ -258,20 +258,20 @@ def first(node: Node) -> Node:
     return node.starts
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def _union(*sets: Node) -> Node:
     if len(sets) == 1:
         return sets[0]
     return make(CHARS, (), char_set(span for node in sets for span in node.data))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def common(left: Node, right: Node) -> Node:
     """The characters that are in both sets."""
     return make(CHARS, (), intersect(left.data, right.data))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def others(members: Node) -> Node:
     """The characters that are not in the set."""
     return chars(negate(members.data))

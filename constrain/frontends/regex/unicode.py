@@ -12,6 +12,7 @@ import re
 from typing import Any
 
 from ..characters import CharSet, char_set, negate
+from .caches import cached
 
 _PLANE = 0x10000
 _ALL_PLANES = 17
@@ -73,7 +74,7 @@ def python_folding(members: CharSet, ignoring_case: re.Pattern[str]) -> CharSet:
     return _with(members, after - before)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def simple_folding(members: CharSet) -> CharSet:
     """`members`, and each character that Unicode's simple case folding makes equal to one."""
     cased = {code for span in members for code in _between(_cased()[1], *span)}

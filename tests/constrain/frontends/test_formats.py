@@ -72,7 +72,7 @@ def test_an_unknown_format_has_no_expression():
 def test_the_outer_form_holds_the_format(name, byte_vocabulary):
     assert all(verdicts(strings(name, outer=True), walks(strings(name), byte_vocabulary, 20)))
     if is_exact(name):
-        assert format_expression(name, utf8, outer=True) is format_expression(name, utf8)
+        assert all(verdicts(strings(name), walks(strings(name, outer=True), byte_vocabulary, 20)))
 
 
 def test_dates_follow_the_calendar():

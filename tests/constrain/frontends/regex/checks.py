@@ -104,5 +104,5 @@ def walked_texts(constraint, vocabulary, rng, count, budgets):
             continue
         tokens = random_walk(matcher, rng)
         assert len(tokens) < budget
-        texts.append(b"".join(vocabulary.tokens[token] for token in tokens).decode())
+        texts.append(vocabulary.decode(tokens).decode())
     return texts

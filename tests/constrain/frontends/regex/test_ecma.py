@@ -1,5 +1,6 @@
 """JSON Schema's `pattern` against node's RegExp."""
 
+import gc
 import json
 import random
 import re
@@ -10,7 +11,7 @@ import pytest
 from constrain import ConstraintError
 from constrain.frontends.characters import intersect, utf8
 from constrain.frontends.expressions import concat, literal, union
-from constrain.frontends.regex import ecma_pattern
+from constrain.frontends.regex import ecma_pattern, tree
 from constrain.frontends.regex.unicode import contains, named_property
 from tests.constrain.frontends.regex.checks import (
     Bare,
@@ -141,3 +142,13 @@ def test_lookarounds_see_characters_and_stop_at_the_end_of_the_string():
 def test_a_refusal_gives_its_place(pattern, message):
     with pytest.raises(ConstraintError, match="^" + re.escape(message)):
         ecma_pattern(pattern, utf8)
+
+
+def test_the_caches_do_not_keep_every_large_pattern(monkeypatch):
+    monkeypatch.setattr("constrain.frontends.regex.caches._CAPACITY", 5000)
+    gc.collect()
+    before = len(tree._nodes)
+    for start in range(0, 10_000, 500):
+        ecma_pattern("|".join(f"w{number}" for number in range(start, start + 500)), utf8)
+    gc.collect()
+    assert len(tree._nodes) < before + 1500

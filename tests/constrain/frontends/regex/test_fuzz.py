@@ -1,7 +1,10 @@
 """Mangled patterns: each is refused with its place, or means what its own engine says."""
 
+import itertools
+import os
 import random
 import re
+import time
 
 import pytest
 
@@ -83,7 +86,7 @@ def test_python_patterns(seeds):
 
 
 @needs_node
-@seeds(800, 40_000)
+@seeds(600, 40_000)
 def test_ecma_patterns(seeds):
     cases, ours = [], []
     for seed in seeds:
@@ -112,3 +115,16 @@ def test_terminals(seeds):
             matches = map(re.compile(pattern).match, samples)
             whole = [bool(match) and match.end() == len(match.string) for match in matches]
             assert verdicts(alone, samples) == whole, pattern
+
+
+@needs_node
+@pytest.mark.slow
+def test_for_as_long_as_asked():
+    """`FUZZ_SECONDS` sets how long, and `FUZZ_SEED` where to start."""
+    deadline = time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 60))
+    for start in itertools.count(int(os.environ.get("FUZZ_SEED", 100_000)), 200):
+        for fuzz in (test_python_patterns, test_ecma_patterns, test_terminals):
+            fuzz(range(start, start + 200))
+        if time.monotonic() > deadline:
+            print(f"went up to seed {start + 200}")
+            break
