@@ -9,10 +9,13 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...errors import ConstraintError
 from .limits import MAX_CHARACTERS, MAX_NESTING, MAX_VALUES
+
+# A pointer, or a place and a key in it. Spelling every pointer out would be quadratic.
+Place: TypeAlias = "str | tuple[Place, str | int]"
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
@@ -48,7 +51,10 @@ _INSTANCE = json.JSONDecoder(parse_int=lambda text: int(_integer(text)))
 
 def read_exact(text: str) -> Any:
     """The value of a text from `write`, with a Decimal for each fraction."""
-    return _EXACT.decode(text)
+    try:
+        return _EXACT.decode(text)
+    except RecursionError:
+        raise ConstraintError(_TOO_DEEP) from None
 
 
 def read(text: str | bytes) -> Any:
@@ -94,6 +100,14 @@ def pointer_step(key: str | int) -> str:
     return "/" + str(key).replace("~", "~0").replace("/", "~1")
 
 
+def pointer_to(place: Place) -> str:
+    steps = []
+    while not isinstance(place, str):
+        place, key = place
+        steps.append(pointer_step(key))
+    return place + "".join(reversed(steps))
+
+
 def _check_length(length: int) -> None:
     if length > MAX_CHARACTERS:
         raise ConstraintError(
@@ -131,7 +145,9 @@ def _parts(value: Any) -> Any:
 def _write_slowly(root: Any) -> str:
     """What the `json` module can't write: Decimals, huge integers, other mappings, and mistakes."""
     pieces: list[str] = []
-    pending: list[tuple[str, Any, str | None]] = [("", root, "#")]  # text, then a value at a place
+    pending: list[tuple[str, Any, Place | None]] = [
+        ("", root, "#")
+    ]  # text, then a value at a place
     while pending:
         lead, value, place = pending.pop()
         pieces.append(lead)
@@ -147,13 +163,13 @@ def _write_slowly(root: Any) -> str:
                 if named:
                     name = key if isinstance(key, str) else _scalar(key, place)
                     lead += _ENCODER.encode(name) + ":"
-                pending.append((lead, part, place + pointer_step(key)))
+                pending.append((lead, part, (place, key)))
         else:
             pieces.append(_scalar(value, place))
     return "".join(pieces)
 
 
-def _scalar(value: Any, place: str) -> str:
+def _scalar(value: Any, place: Place) -> str:
     if isinstance(value, Decimal) and not value.is_finite():
         value = float("nan") if value.is_nan() else float(value)
     if isinstance(value, Decimal) or type(value) is int:
@@ -161,6 +177,6 @@ def _scalar(value: Any, place: str) -> str:
     if isinstance(value, str | int | float | None):
         return _ENCODER.encode(value)
     raise ConstraintError(
-        f"{place}: a value of type {type(value).__name__} is not JSON; "
+        f"{pointer_to(place)}: a value of type {type(value).__name__} is not JSON; "
         "use dicts, lists, strings, numbers, booleans and None"
     )

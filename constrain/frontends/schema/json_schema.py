@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
+import functools
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -15,16 +15,19 @@ from .lowering import Source, lower
 from .punctuation import WHITESPACE_STYLES
 
 _CACHED_SCHEMAS = 64
-_LARGEST_CACHED = 1_000_000  # bytes of text and flat form
-
-_recent: dict[_Identity, dict[str, Any]] = {}
-_recent_lock = threading.Lock()
+_LARGEST_CACHED = 1_000_000  # characters of text, and bytes of flat form
 
 
 @dataclasses.dataclass(frozen=True)
 class _Identity:
     source: Source
     python_type: Any = dataclasses.field(hash=False)  # An annotation need not be hashable.
+
+
+@functools.lru_cache(maxsize=_CACHED_SCHEMAS)
+def _kept(identity: _Identity) -> dict[str, Any]:
+    """A place for the attributes of a constraint, as a server meets the same schemas again."""
+    return {}
 
 
 class JsonSchema(Constraint):
@@ -59,18 +62,13 @@ class JsonSchema(Constraint):
             python_type is not None,
         )
         self._identity = identity = _Identity(source, python_type)
-        with _recent_lock:
-            known = _recent.pop(identity, None)
-        if known is None:
-            super().__init__(identity)
-        else:
-            self.__dict__.update(known)
-        size = len(source.text) + len(self._form.code) + len(self._form.blob)
-        if size + sum(len(text) for _, text in source.registry) <= _LARGEST_CACHED:
-            with _recent_lock:
-                _recent[identity] = dict(self.__dict__)
-                if len(_recent) > _CACHED_SCHEMAS:
-                    del _recent[next(iter(_recent))]
+        kept = _kept(identity) if source.size() <= _LARGEST_CACHED else {}
+        if kept:
+            self.__dict__.update(kept)
+            return
+        super().__init__(identity)
+        if len(self._form.code) + len(self._form.blob) <= _LARGEST_CACHED:
+            kept.update(self.__dict__)
 
     @property
     def schema(self) -> Any:

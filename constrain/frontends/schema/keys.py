@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from ..queries import some_texts
 from .cases import Case, Solver
 from .formulas import (
     ALL,
@@ -24,10 +23,10 @@ from .formulas import (
     TRUE,
     Formula,
     atoms_in,
+    disjuncts,
     size_range,
 )
 from .limits import MANY_KEYS, MAX_KEY_CLASSES, Refusal
-from .texts import count_texts
 
 
 def unnamed(solver: Solver, keys: Formula, names: frozenset[str]) -> Formula:
@@ -46,16 +45,30 @@ def key_classes(solver: Solver, case: Case, names: frozenset[str]) -> list[tuple
                 return []
             by_term.setdefault(atom.args[1], []).append(unnamed(solver, atom.args[0], names))
     allowed = algebra.negate(algebra.any_of(by_term.pop(FALSE)))
-    classes = [] if allowed is FALSE else [(allowed, TRUE)]
-    for term, sets in by_term.items():
-        classes = [
-            (keys, algebra.all_of([known, term]) if inside else known)
-            for whole, known in classes
-            for keys, inside in _divide(solver, whole, algebra.any_of(sets))
-            if not (inside and known is not TRUE and solver.disjoint(known, term))
-        ]
+    classes: list[tuple[Formula, Formula]] = []
+    taken = FALSE  # the keys of all classes so far
+    for term, sets in by_term.items() if allowed is not FALSE else ():
+        own = algebra.any_of(sets)
+        fresh = [own] if own in disjuncts(allowed) else [allowed, own]
+        if not solver.strings.is_empty(algebra.all_of([own, taken])):
+            fresh.append(algebra.negate(taken))
+            classes = [
+                (keys, algebra.all_of([known, term]) if inside else known)
+                for whole, known in classes
+                for keys, inside in _divide(solver, whole, own)
+                if not (inside and solver.disjoint(known, term))
+            ]
+        if not _is_empty(solver, keys := algebra.all_of(fresh)):
+            classes.append((keys, term))
+        taken = algebra.any_of([taken, own])
         _check_count(len(classes))
-    return classes
+    rest = algebra.all_of([allowed, algebra.negate(taken)])
+    return classes if _is_empty(solver, rest) else [*classes, (rest, TRUE)]
+
+
+def _is_empty(solver: Solver, keys: Formula) -> bool:
+    """A lone pattern is seldom empty, and isn't worth the question."""
+    return keys is FALSE or bool(keys.kind & (ALL | ANY) and solver.strings.is_empty(keys))
 
 
 def _divide(solver: Solver, whole: Formula, keys: Formula) -> list[tuple[Formula, bool]]:
@@ -63,9 +76,8 @@ def _divide(solver: Solver, whole: Formula, keys: Formula) -> list[tuple[Formula
     algebra = solver.algebra
     parts = algebra.all_of([whole, keys]), algebra.all_of([whole, algebra.negate(keys)])
     for inside, other in ((False, parts[0]), (True, parts[1])):
-        if other is FALSE or (other.kind & (ALL | ANY) and solver.strings.is_empty(other)):
+        if _is_empty(solver, other):
             return [(whole, inside)]
-    algebra.spend(50)
     return [(parts[0], True), (parts[1], False)]
 
 
@@ -127,10 +139,8 @@ def _scarce_keys(
             formula = algebra.all_of([keys, algebra.negate(algebra.among(names))])
             enough = min(needed, MANY_KEYS)
             expr = solver.strings.expression(formula, canonical=True)
-            algebra.spend(50)
-            if (count := count_texts(expr, enough)) < enough:
-                algebra.spend(count)
-                scarce += sorted(map(json.loads, some_texts(expr, count)))
+            if (texts := solver.strings.texts.all_of(expr, enough)) is not None:
+                scarce += map(json.loads, texts)
             elif needed > enough:
                 raise Refusal(
                     f"where keys must match patterns, minProperties is limited to {MANY_KEYS:,}; "

@@ -5,7 +5,7 @@ MAX_VALUES = 1_000_000
 MAX_NESTING = 800  # of JSON objects and arrays; Python's own parser stops a little further on
 MAX_LOGIC_DEPTH = 200  # of conditions and choices about one value
 MAX_DIGITS = 2_000  # on either side of the point
-MAX_DIVISOR = 1_000_000  # once powers of ten are taken out
+MAX_DIVISOR = 2_000_000  # once powers of ten are taken out
 MAX_CASES = 2_000  # that one object or array is split into, beyond the branches it lists
 FEW_CASES = 128  # Past these, keys that only conditions name are given a fixed order.
 MANY_KEYS = 1_000  # A set of keys this large isn't taken one by one.
@@ -15,6 +15,7 @@ MAX_WITNESSES = 4  # unnamed keys that one object must have
 MAX_COVERS = 8  # conditional patterns, tuples and `contains` under one `unevaluated*`
 BASE_WORK = 600_000
 WORK_PER_CHARACTER = 2
+MAX_WORK = 3_000_000
 
 
 class Refusal(Exception):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..expressions import union
@@ -29,7 +29,7 @@ from .formulas import (
     Values,
     atoms_in,
 )
-from .limits import BASE_WORK, WORK_PER_CHARACTER, Refusal
+from .limits import BASE_WORK, MAX_WORK, WORK_PER_CHARACTER, Refusal
 from .objects import Objects
 from .punctuation import END, START, Rule, punctuation
 from .reader import Reader
@@ -50,15 +50,16 @@ class Source(NamedTuple):
     typed: bool  # whether it comes from a Python type
 
     def library(self) -> Library:
-        registry: Mapping[str, str] = dict(self.registry)
-        return Library(self.text, registry)
+        return Library(self.text, dict(self.registry))
+
+    def size(self) -> int:
+        return len(self.text) + sum(len(text) for _, text in self.registry)
 
 
 class Lowering:
     def __init__(self, source: Source) -> None:
-        size = len(source.text) + sum(len(text) for _, text in source.registry)
-        algebra = Algebra(BASE_WORK + WORK_PER_CHARACTER * size)
-        strings = Strings(typed=source.typed)
+        algebra = Algebra(min(BASE_WORK + WORK_PER_CHARACTER * source.size(), MAX_WORK))
+        strings = Strings(typed=source.typed, spend=algebra.spend)
         self.library = source.library()
         self.reader = Reader(self.library, algebra, strings)
         self._solver = Solver(self.reader, algebra, strings)

@@ -123,6 +123,7 @@ class Numbers:
         bounds = _Range(atoms)
         if bounds.is_empty():
             return NOTHING
+        self._algebra.spend(40)
         step, steps = bounds.step, bounds.steps()
         divided = step is not None and not (bounds.whole and step == 1)
         if divided and step and steps and not steps[_FEW_MULTIPLES:]:

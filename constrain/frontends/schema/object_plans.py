@@ -79,6 +79,7 @@ class Planner:
 
     def _plan(self, case: Case) -> Plan:
         declared = _declared_order(case)
+        self._solver.algebra.spend(20 + 2 * len(declared))
         order = [] if self._any_order else declared
         if not (case.clauses or case.low > 1 or any(atom.kind == SOME for atom in case.atoms)):
             names = list(dict.fromkeys([*declared, *case.members]))
@@ -128,7 +129,7 @@ class Planner:
                     written = min(count + (term is not None), counted)
                     if after.high is not None and written > after.high:
                         continue
-                    solver.algebra.spend(2 + len(tangled) // 8)
+                    solver.algebra.spend(2 + len(tangled) // 4)
                     identity = (written, *_remainder(after, tangled))
                     if identity not in following:
                         following[identity] = next(numbers), after, written

@@ -16,7 +16,7 @@ from .keys import unnamed
 from .limits import MANY_KEYS, MAX_WITNESSES, Refusal
 from .object_plans import Plan, Planner, Tail
 from .punctuation import END, START, Punctuation, Rule
-from .texts import USUAL_SPARE, spare_bytes
+from .texts import USUAL_SPARE
 
 
 class Objects:
@@ -141,7 +141,7 @@ class Objects:
                 if keys is not FALSE:
                     expr = strings.expression(algebra.all_of([keys, others]), canonical=True)
                     key = Lexeme(expr, compared=True)
-                    spare = USUAL_SPARE if keys is TRUE else spare_bytes(expr)
+                    spare = USUAL_SPARE if keys is TRUE else strings.texts.spare(expr)
                     member.edges += (
                         (START, distinct(key, spare), 2 * index),
                         (2 * index, marks.colon, 2 * index + 1),

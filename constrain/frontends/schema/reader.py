@@ -36,6 +36,8 @@ from .strings import Strings
 from .unevaluated import Applied, Unevaluated
 
 _LISTS = ("allOf", "anyOf", "oneOf")
+_ONLY_TYPE = frozenset({"type"})
+_MAX_COMPARED = 64 << 20  # bytes
 
 
 class Reader:
@@ -51,6 +53,7 @@ class Reader:
         )
         self._terms: dict[tuple[int, Any], Formula] = {}
         self._alike: dict[tuple[Any, ...], Formula] = {}
+        self._compared = 0
         self._plain_types: dict[str, Formula] = {}
         self._values: dict[Formula, Values] = {TRUE: ALL_VALUES, FALSE: NO_VALUES}
 
@@ -64,7 +67,7 @@ class Reader:
         if (
             type(name) is str
             and name in self._plain_types
-            and len(parent.resource.draft.keywords.intersection(value)) == 1
+            and parent.resource.draft.keywords.intersection(value) == _ONLY_TYPE
             and "$schema" not in value
         ):
             return self._plain_types[name]
@@ -99,14 +102,16 @@ class Reader:
             return TRUE
         self._algebra.spend(1)
         if not keywords <= drafts.SCALAR_KEYWORDS:
+            if self._compared > _MAX_COMPARED:  # Each level of nesting goes over its parts again.
+                return Formula(SCHEMA, (node,))
             content = _content([part for part in node.value.items() if part[0] in keywords])
-            self._algebra.spend(len(content) // 1024)
+            self._compared += len(content)
             likeness = content, node.resource, node.scope
             return self._alike.setdefault(likeness, Formula(SCHEMA, (node,)))
         values = self._read(node, keywords, [])
         term = self._algebra.atom(VALUES, *values)
         self._values[term] = values
-        if len(keywords) == 1 and "type" in keywords and type(node.value["type"]) is str:
+        if keywords == _ONLY_TYPE and type(node.value["type"]) is str:
             self._plain_types[node.value["type"]] = term
         return term
 

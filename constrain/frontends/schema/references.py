@@ -12,7 +12,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from ...errors import ConstraintError
 from . import drafts
-from .documents import pointer_step, read_exact, write
+from .documents import Place, pointer_step, pointer_to, read_exact, write
 from .drafts import Draft
 from .limits import Refusal
 
@@ -60,7 +60,7 @@ class Library:
         self._by_uri: dict[str, Resource] = {}
         self._old_ids: dict[str, tuple[Any, Resource]] = {}
         self._unindexed: list[Resource] = []
-        self._pointers: dict[int, str] = {}
+        self._places: dict[int, Place] = {}
         resource = self._open("", text, drafts.DEFAULT)
         self.root = Node(resource.root, resource, _entered((), resource))
 
@@ -95,10 +95,10 @@ class Library:
         return Node(value, resource, _entered(node.scope, resource))
 
     def pointer(self, node: Node) -> str:
-        if id(node.value) not in self._pointers:
+        if id(node.value) not in self._places:
             for name, document in self._documents.items():
-                self._pointers.update(_pointers(document, f"{name}#"))
-        return self._pointers.get(id(node.value), "#")
+                self._places.update(_places(document, f"{name}#"))
+        return pointer_to(self._places.get(id(node.value), "#"))
 
     def refusal(self, node: Node, reason: str, *steps: str | int) -> ConstraintError:
         return ConstraintError(f"{self.pointer(node)}{''.join(map(pointer_step, steps))}: {reason}")
@@ -243,10 +243,10 @@ def _joined(base: str, reference: str) -> str:
         return reference
 
 
-def _pointers(document: Any, start: str) -> Iterator[tuple[int, str]]:
+def _places(document: Any, start: Place) -> Iterator[tuple[int, Place]]:
     pending = [(document, start)] if type(document) is dict else []
     while pending:
-        value, pointer = pending.pop()
-        yield id(value), pointer
+        value, place = pending.pop()
+        yield id(value), place
         pairs = value.items() if type(value) is dict else enumerate(value)
-        pending += [(v, pointer + pointer_step(k)) for k, v in pairs if type(v) in (dict, list)]
+        pending += [(v, (place, k)) for k, v in pairs if type(v) in (dict, list)]

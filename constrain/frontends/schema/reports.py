@@ -14,7 +14,7 @@ from .formulas import FALSE, SCHEMA, Formula
 from .limits import Refusal
 from .lowering import Lowering, Source
 from .references import Node
-from .strings import Strings
+from .strings import knows_format
 
 _CONTENT = ("contentEncoding", "contentMediaType", "contentSchema")
 _PARTNERS = {"then": "if", "else": "if", "minContains": "contains", "maxContains": "contains"}
@@ -22,16 +22,16 @@ _MAX_PROBES = 2_000
 
 
 def annotations(source: Source) -> list[tuple[str, str]]:
-    library, strings = source.library(), Strings(typed=source.typed)
+    library = source.library()
     return [
         (library.pointer(node) + pointer_step(keyword), why)
         for node in library.walk(library.root)
         for keyword in node.value
-        if keyword not in drafts.DESCRIPTIVE and (why := _why_ignored(node, keyword, strings))
+        if keyword not in drafts.DESCRIPTIVE and (why := _why_ignored(node, keyword, source.typed))
     ]
 
 
-def _why_ignored(node: Node, keyword: str, strings: Strings) -> str | None:
+def _why_ignored(node: Node, keyword: str, typed: bool) -> str | None:
     schema, draft = node.value, node.resource.draft
     if keyword in _CONTENT:
         return "what a string encodes is not checked"
@@ -41,7 +41,7 @@ def _why_ignored(node: Node, keyword: str, strings: Strings) -> str | None:
         return f"{draft.name} has no such keyword"
     if keyword not in node.keywords():
         return f"{draft.name} ignores what stands beside $ref"
-    if keyword == "format" and not strings.knows_format(schema[keyword]):
+    if keyword == "format" and not knows_format(schema[keyword], typed):
         return f"unknown format {schema[keyword]!r}"
     if keyword in _PARTNERS and _PARTNERS[keyword] not in schema:
         return f"it has no effect without {_PARTNERS[keyword]}"

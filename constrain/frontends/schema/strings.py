@@ -7,7 +7,7 @@ intersection and complement on the bytes are the same as on the values.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -25,7 +25,7 @@ from ..expressions import (
     shared,
     union,
 )
-from ..queries import accepts, has_text
+from ..queries import accepts
 from ..regex import ecma_pattern
 from .formulas import (
     AMONG,
@@ -43,6 +43,7 @@ from .formulas import (
     size_range,
 )
 from .limits import Refusal
+from .texts import Texts
 
 _ESCAPED: CharSet = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _UNESCAPED = intersect(ALL_CHARACTERS, negate(_ESCAPED))
@@ -106,6 +107,14 @@ def _is_body(body: Expr, text: str) -> bool:
     return accepts(body, quoted(text)[1:-1])
 
 
+def knows_format(name: Any, typed: bool) -> bool:
+    if type(name) is not str:
+        return False
+    return name in formats.FORMATS or (
+        typed and formats.format_expression(name, _spell, typed=True) is not None
+    )
+
+
 class Strings:
     """Some formats are known only from inside and from outside, with a gap between.
 
@@ -113,16 +122,15 @@ class Strings:
     set: then it is in both.
     """
 
-    def __init__(self, *, typed: bool) -> None:
-        self._typed = typed
+    def __init__(self, *, typed: bool, spend: Callable[[int], None]) -> None:
+        self._typed, self._spend = typed, spend
+        self.texts = Texts(spend)
         self._literals: dict[str, Expr] = {}
         self._bodies: dict[tuple[Formula, bool, Expr], Expr] = {}
         self._empty: dict[Formula, bool] = {FALSE: True}
 
     def knows_format(self, name: Any) -> bool:
-        if type(name) is not str:
-            return False
-        return name in formats.FORMATS or (self._typed and self._format(name, False) is not None)
+        return knows_format(name, self._typed)
 
     def _format(self, name: str, outer: bool) -> Any:
         return formats.format_expression(name, _spell, typed=self._typed and not outer, outer=outer)
@@ -143,6 +151,7 @@ class Strings:
                 return len(text) >= atom.args[0]
             if atom.kind == MAX_SIZE:
                 return len(text) <= atom.args[0]
+            self._spend(4)
             return _is_body(self._leaf(atom, negated != doubt), text) != negated
 
         return holds(formula, test)
@@ -158,7 +167,7 @@ class Strings:
                 found = False
             else:
                 body = self._body(formula, True)
-                found = body is NOTHING or not has_text(body)
+                found = body is NOTHING or not self.texts.may_exist(body)
             self._empty[formula] = found
         return found
 

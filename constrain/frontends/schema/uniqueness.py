@@ -10,7 +10,6 @@ from fractions import Fraction
 from typing import Any
 
 from ..expressions import Expr, literal, union
-from ..queries import some_texts
 from .cases import Case, Solver
 from .formulas import (
     AMONG,
@@ -34,7 +33,7 @@ from .formulas import (
 from .keys import key_classes
 from .limits import MAX_UNIQUE_DEMAND, Refusal
 from .strings import quoted
-from .texts import USUAL_SPARE, count_texts, spare_bytes
+from .texts import USUAL_SPARE
 
 WORDS = tuple(map(literal, (b"null", b"false", b"true")))  # as the first slots of `Values`
 
@@ -44,7 +43,7 @@ _CASES = 16
 
 class Census:
     def __init__(self, solver: Solver) -> None:
-        self._solver = solver
+        self._solver, self._texts = solver, solver.strings.texts
         self._counts: dict[tuple[Formula, int], int] = {}
         self._depth = 0
 
@@ -62,17 +61,17 @@ class Census:
         if values[STRING].kind == AMONG and values.count(FALSE) == len(values) - 1:
             lengths = [len(quoted(text)) for text in values[STRING].args[0]]
             return max(lengths) - min(lengths)
-        return spare_bytes(self._scalars(term))
+        return self._texts.spare(self._scalars(term))
 
     def all_values(self, term: Formula, limit: int) -> list[Formula] | None:
         """A term for each value that `term` may have, unless there are `limit` or more scalars."""
         algebra, values = self._solver.algebra, self._solver.values(term)
-        texts = some_texts(self._scalars(term), limit)
+        texts = self._texts.all_of(self._scalars(term), limit)
         arrays, objects = candidates(values[ARRAY]), candidates(values[OBJECT])
-        if len(texts) == limit or arrays is None or objects is None:
+        if texts is None or arrays is None or objects is None:
             return None
         found = list({_identity(c): c for c in sorted(arrays | objects, key=_identity)}.values())
-        for text in sorted(texts):
+        for text in texts:
             value, one = json.loads(text, parse_float=Fraction), list(NO_VALUES)
             if value is None or type(value) is bool:
                 one[(None, False, True).index(value)] = TRUE
@@ -94,8 +93,7 @@ class Census:
                 return 0
             self._counts[term, limit] = 0
             self._depth += 1
-            total = count_texts(self._scalars(term), limit)
-            self._solver.algebra.spend(50)
+            total = self._texts.count(self._scalars(term), limit)
             for slot in (OBJECT, ARRAY):
                 if total < limit:
                     total += self._containers(self._solver.values(term)[slot], slot, limit)
@@ -139,7 +137,7 @@ class Census:
     def _sample_keys(self, case: Case, keys: Formula) -> Iterator[str]:
         yield from (name for name in case.members if self._solver.strings.has(keys, name))
         for expr, _ in self._unnamed_keys(case, keys):
-            yield from map(json.loads, some_texts(expr, 1))
+            yield from map(json.loads, self._texts.some(expr, 1))
 
     def _unnamed_keys(self, case: Case, keys: Formula) -> Iterator[tuple[Expr, Formula]]:
         solver, algebra, names = self._solver, self._solver.algebra, frozenset(case.members)
@@ -174,7 +172,7 @@ class Census:
             if not required:
                 yield self.count(self._solver.term_at(case, name), limit)
         for expr, term in self._unnamed_keys(case, TRUE):
-            yield count_texts(expr, limit) * self.count(term, limit)
+            yield self._texts.count(expr, limit) * self.count(term, limit)
 
     def _without_counts(self, case: Case) -> Case | None:
         """Some of `case`, in which what `contains` asks for comes first, and no more of it."""

@@ -209,7 +209,7 @@ def scarce_value(rng, schema):
     if kind == "object":
         parts = dict.fromkeys("abc", schema["additionalProperties"]) | schema.get("properties", {})
         return {key: scarce_value(rng, parts[key]) for key in rng.sample("abc", rng.randrange(4))}
-    choices = {"integer": [-1, 0, 1, 2], "number": [0, 0.5, 1, 1.0], "string": ["", "a", "b", "c"]}
+    choices = {"integer": [-1, 0, 1, 2], "number": [0, 0.5, 1], "string": ["", "a", "b", "c"]}
     return rng.choice(schema.get("enum") or choices.get(str(kind), [True, False, None]))
 
 

@@ -85,7 +85,7 @@ def compare_with_oracle(kind, seed):
 
 
 @pytest.mark.parametrize(("kind", "step"), [("any", 1), ("scarce", 3), ("tagged", 10)])
-@seeds(400, 20_000)
+@seeds(400, 50_000)
 def test_random_schemas_agree_with_jsonschema(kind, step, seeds):
     compared = 0
     for seed in seeds[::step]:
@@ -96,16 +96,30 @@ def test_random_schemas_agree_with_jsonschema(kind, step, seeds):
     assert compared > 0.9 * len(seeds) / step
 
 
-@seeds(600, 100_000)
-def test_a_damaged_schema_is_compiled_or_refused_with_a_pointer(seeds):
+def garbled(rng, text):
+    """`text`, with a piece cut out, copied from elsewhere, or made up."""
+    start, origin = rng.randrange(len(text)), rng.randrange(len(text))
+    piece = rng.choice(
+        ["", text[origin : origin + 9], *'-09e."\\[{(|*$', "\\ud800", "e999", "{99}"]
+    )
+    return text[:start] + piece + text[start + rng.choice([0, 0, 1, 9]) :]
+
+
+@seeds(1_000, 250_000)
+def test_a_damaged_schema_is_compiled_or_refused_with_its_place(seeds):
     refused = 0
     for seed in seeds:
         rng = random.Random(seed)
+        schema = RandomSchema(rng).root
+        source = damaged(rng, schema) if seed % 2 else garbled(rng, json.dumps(schema))
         try:
-            constraint = JsonSchema(damaged(rng, RandomSchema(rng).root))
+            constraint = JsonSchema(source, property_order=rng.choice(["schema", "any"]))
             assert all(pointer.startswith("#") for pointer, _ in constraint.annotations)
             constraint.matches("{}")
         except ConstraintError as error:
-            assert str(error).startswith("#"), f"seed {seed}: {error}"
+            assert str(error).startswith(("#", "line")), f"seed {seed}: {error}"
             refused += 1
+            continue
+        for text in walked_texts(constraint, json_vocabulary(), rng, 1, (20,)):
+            constraint.parse(text)
     assert 0.2 < refused / len(seeds) < 0.8

@@ -16,6 +16,11 @@ def tagged(tag, **properties):
     return {"properties": {"kind": {"const": tag}, **properties}, "required": ["kind"]}
 
 
+def closed(*names):
+    properties = dict.fromkeys(names, INTEGER)
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
 CASES = {
     "oneOf that overlaps": (
         {"oneOf": [{"required": ["a"]}, {"required": ["b"]}], "type": "object"},
@@ -35,6 +40,31 @@ CASES = {
         },
         [["a", "b"], [{}, {}]],
         [[], ["a", "a"], ["a", {}]],
+    ),
+    "oneOf of unique arrays of closed objects": (
+        {"oneOf": [{"items": closed(name), "uniqueItems": True, "minItems": 1} for name in "ab"]},
+        [[{"a": 1}, {}], [{"b": 1}, {"b": 2}]],
+        [[{}], [{"a": 1}, {"b": 1}], [{"a": 1}, {"a": 1}]],
+    ),
+    "oneOf of closed objects that share a key": (
+        {"oneOf": [closed(*names) | {"required": [names[0]]} for names in ("ab", "b", "cb", "bd")]},
+        [{"a": 1}, {"a": 1, "b": 1}, {"b": 1, "d": 1}],
+        [{"b": 1}, {"a": 1, "c": 1}, {}],
+    ),
+    "oneOf of lists and a pattern": (
+        {"oneOf": [{"enum": ["a", "b", "xa"]}, {"enum": ["b", "c", "xa"]}, {"pattern": "^[cx]"}]},
+        ["a", "x"],
+        ["b", "c", "xa", "d"],
+    ),
+    "propertyNames that refers to its own schema": (
+        {"propertyNames": {"$ref": "#"}, "maxLength": 2},
+        [{"ab": 1}, "ab"],
+        [{"abc": 1}, "abc"],
+    ),
+    "unique arrays that must contain something": (
+        {"items": {"type": "array", "contains": INTEGER}, "uniqueItems": True, "minItems": 2},
+        [[[1], [1, 1]]],
+        [[[1], [1]], [[1], []]],
     ),
     "not of a closed object": (
         {"type": "object", "not": {"properties": {"a": INTEGER}, "additionalProperties": False}},

@@ -1,6 +1,7 @@
 """Large schemas compile in proportion to their size, and those past a limit are refused by name."""
 
 import json
+import sys
 from decimal import Decimal
 
 import pytest
@@ -44,6 +45,30 @@ def test_the_grammar_grows_no_faster_than_the_schema(family, order):
     small, large = (JsonSchema(family(size), property_order=order) for size in (30, 120))
     assert len(large._form.code) < 5 * len(small._form.code)
     check_texts(large, ['{"kind": 0, "p0": 1}'], ['{"kind": 0, "p0": "a"}', '{"p0": 1}'])
+
+
+def test_many_branches_or_patterns_that_never_meet():
+    variants = [large_cases.record({f"p{n}": INTEGER}) for n in range(1_000)]
+    check_texts({"oneOf": variants}, ['{"p999": 1}'], ['{"p0": 1, "p1": 1}'])
+    options = [*({"const": f"v{n}"} for n in range(2_000)), {"pattern": "^v19"}]
+    check_texts({"oneOf": options}, ['"v7"', '"v19x"'], ['"v19"', '"w"'])
+    patterns = {f"^p{n}_": {"const": n} for n in range(200)}
+    closed = {"patternProperties": patterns, "additionalProperties": False}
+    check_texts(closed, ['{"p7_a": 7}'], ['{"p7_a": 8}', '{"q": 1}'])
+
+
+def test_depth_does_not_multiply_the_size():
+    schema = large_cases.nest(300, {"title": "x" * 10**7, "items": 3}, lambda x: {"items": x})
+    with pytest.raises(ConstraintError, match=r"^#(/items){301}: expected a schema"):
+        JsonSchema(schema)
+
+
+def test_a_caller_deep_in_the_stack_gets_no_recursion_error():
+    def call(depth):
+        return call(depth - 1) if depth else JsonSchema(nested(700, lambda x: {"items": x}))
+
+    with pytest.raises(ConstraintError, match="nests"):
+        call(sys.getrecursionlimit() - 300)
 
 
 def test_independent_dependencies_are_not_multiplied_out():
@@ -101,10 +126,11 @@ def pigeonholes(size):
         (lambda: nested(300, lambda x: {"oneOf": [x, {"minimum": 3}]}), "200 levels"),
         (lambda: {"maximum": Decimal("1e999999999")}, "2,000 digits"),
         (lambda: {"enum": [10**6000]}, "2,000 digits"),
-        (lambda: {"multipleOf": 1_000_003}, "1,000,000"),
+        (lambda: {"multipleOf": 2_000_003}, "2,000,000"),
         (lambda: {"minItems": 2**40}, "2,147,483,646"),
         (lambda: {"patternProperties": {c: {"required": [c]} for c in "abcdefghijkl"}}, "256 ways"),
         (lambda: pigeonholes(12), "steps"),
+        (lambda: {"propertyNames": {"pattern": "^a{99999999}$"}, "minProperties": 2}, "steps"),
     ],
 )
 def test_past_a_limit_the_refusal_names_it(make, limit):
