@@ -13,7 +13,7 @@ from .distances import start_measuring
 from .expressions import hash_of
 from .language import I32, Int32s, Record, Vec, kernel
 from .masks import make_mask, mask_of
-from .plans import cost_of, plan_of
+from .plans import cost_within, plan_of
 from .records import DEAD, FINISHED, NOTHING, Arena
 from .salts import BUDGET
 from .states import advance
@@ -25,7 +25,8 @@ _GUESS_MARGIN = 8  # tokens, for how the plans after different new values may di
 
 class Pricing(Record):
     words: Vec[I32]  # the mask
-    prices: Map  # by landing
+    prices: Map  # by landing: exact where they pass the limit
+    limit: int
 
 
 @kernel
@@ -51,9 +52,10 @@ def price_of(a: Arena, p: Pricing, state: int, token: int, landing: int) -> int:
     price = get(p.prices, landing)
     if price == MISSING:
         target = advance(a, state, token)
-        price = cost_of(a, target)
-        if target != landing and forces_new_value(a, target):
-            price = plus(price, _GUESS_MARGIN)
+        margin = 0 if target == landing else _GUESS_MARGIN
+        price = cost_within(a, target, p.limit - margin)
+        if a.states[target].cost == MISSING or (margin != 0 and forces_new_value(a, target)):
+            price = plus(price, margin)
         put(p.prices, landing, price)
     return price
 
@@ -74,6 +76,7 @@ def forces_new_value(a: Arena, state: int) -> bool:
 def price_tokens(a: Arena, state: int, limit: int) -> int:
     """The mask of the tokens that lead to a cost of `limit` at most."""
     p, plain, plan = Pricing(), mask_of(a, state), plan_of(a, state)
+    p.limit = limit
     p.words.resize(a.lexicon.words)
     write_mask(a, plain, Int32s(p.words.data), p.words.size)
     swept = sweep(a, state, a.lexicon.longest)
@@ -88,7 +91,8 @@ def price_tokens(a: Arena, state: int, limit: int) -> int:
                 p.words[token >> 5] &= ~(1 << (token & 31))
                 removed = True
     swept.free()
-    a.states[state].dearest = dearest
+    before = a.states[state].dearest
+    a.states[state].dearest = dearest if before == MISSING else min(dearest, before)
     if not removed:
         a.states[state].reach = min(a.states[state].reach, dearest)
     for index in range(p.words.size if removed else 0):

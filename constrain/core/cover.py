@@ -32,7 +32,7 @@ from .records import (
 )
 from .salts import BOUNDARY, TABLE
 from .shelf import overflows
-from .tables import ANY_BYTE, TOO_HEAVY, exit_trie, table_for, trimmed
+from .tables import ANY_BYTE, TOO_HEAVY, exit_trie, table_for, trimmed, turning_trie
 from .trie import entries_below, next_child
 from .viability import ending_guard, lives
 
@@ -42,6 +42,7 @@ _TABLE_ENTRIES = 48  # Fewer tokens than this are walked as they are.
 _TABLE_FIRST_BYTES = 8
 _ONE_EXIT_TRIE = 3000  # entries
 _FEW_BYTES = 32
+_SHORT_TOKEN = 16  # bytes
 _GENERATIONS = 3  # Tokens that leave more wide pieces are few, but can be cut in many ways.
 
 
@@ -222,10 +223,14 @@ def cover_counted(a: Arena, trie: Trie, node: int, goal: int, head: int, tail: i
     table = table_for(a, trie, node, lex, unit)
     if not table.countable or TOO_HEAVY <= high < table.heaviest:
         return False
-    if high < table.heaviest:  # A token that is too long must have no way out in its middle.
+    if high < table.heaviest:  # A token that is too long may have a way out in its middle.
         follow = following(a, goal, tail)
-        if count_common(a.exprs[follow].first, a.exprs[unit].first) != 0:
+        ways = count_common(a.exprs[follow].first, a.exprs[unit].first)
+        short = _SHORT_TOKEN if lex == ANYTHING and high >= _SHORT_TOKEN else 0
+        if ways > _FEW_BYTES and short == 0:
             return False
+        if ways != 0:
+            cover_whole(a, turning_trie(a, trie, node, unit, follow, short), 0, goal, head, tail)
     paint_table(a, trimmed(a, table, high))
     if a.measured:
         length = table.deepest + text_length(a, head, False) + text_length(a, tail, False)

@@ -260,10 +260,40 @@ def gather(a: Arena, kind: int, base: int) -> None:
 
 
 @kernel
+def push_members(a: Arena, base: int, end: int, complements: bool) -> None:
+    """Of the intersection on this part of the stack: what its complements negate, or the rest."""
+    for i in range(base, end):
+        given = a.exprs[a.stack[i]]
+        nested = given.kind == AND
+        for j in range(given.low if nested else 0, given.high if nested else 1):
+            member = a.members[j] if nested else a.stack[i]
+            if (a.exprs[member].kind == NOT and not is_exclusion(a, member)) == complements:
+                a.stack.push(a.exprs[member].head if complements else member)
+
+
+@kernel
+def merge_complements(a: Arena, base: int) -> None:
+    """Without this, negative lookaheads in a loop would make states of sets of sets."""
+    end = a.stack.size
+    push_members(a, base, end, True)
+    if a.stack.size - end < 2:
+        a.stack.size = end
+        return
+    merged = make_not(a, make_group(a, ALT, end))
+    a.stack.push(merged)
+    push_members(a, base, end, False)
+    for i in range(end, a.stack.size):
+        a.stack[base + i - end] = a.stack[i]
+    a.stack.size -= end - base
+
+
+@kernel
 def make_group(a: Arena, kind: int, base: int) -> int:
     """The ALT or AND of the stack from `base` on, which it pops."""
     if a.stack.size == base + 1:
         return a.stack.pop()
+    if kind == AND:
+        merge_complements(a, base)
     begin = a.members.size
     gather(a, kind, base)
     if kind == ALT:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from .canvas import paint, ready_canvas, store_mask, wipe
 from .containers import MISSING, clear, get, pair, put
-from .costs import IMPOSSIBLE, plus
+from .costs import IMPOSSIBLE
 from .cover import MAX_WORK, cover_row, cover_thread
 from .distances import distance_of
 from .expressions import hash_of
 from .language import kernel
 from .opcodes import UNBOUNDED
+from .plans import cost_bound
 from .primitives import combine, mix
 from .records import DEAD, ROOT, Arena
 from .salts import SHAPE
@@ -104,7 +105,7 @@ def make_mask(a: Arena, state: int) -> int:
     for i in range(a.lexicon.end_tokens.size if a.states[state].accepting else 0):
         paint(a, a.lexicon.end_tokens[i])
     if measured and own.reach == MISSING:
-        own.reach = IMPOSSIBLE if a.lexicon.gappy else plus(a.reach, 2 * a.margin)
+        own.reach = cost_bound(a, a.reach)
     own.mask = store_mask(a)
     return own.mask
 

@@ -182,21 +182,32 @@ def detour(a: Arena, start: int) -> int:
 @kernel
 def step_of_plan(a: Arena, state: int) -> int:
     """Add at least one token to the trail, and give the state after them."""
-    token = MISSING if a.lexicon.gappy else longest_downhill(a, state)
-    if token == MISSING:
+    own = a.states[state]
+    if own.plan == MISSING and not a.lexicon.gappy:
+        own.plan = longest_downhill(a, state)
+    if own.plan == MISSING:
         return detour(a, state)
-    add_to_trail(a, state, token)
-    return advance(a, state, token)
+    add_to_trail(a, state, own.plan)
+    return advance(a, state, own.plan)
 
 
 @kernel
-def cost_of(a: Arena, start: int) -> int:
-    """The end token is not counted."""
+def cost_bound(a: Arena, distance: int) -> int:
+    """No plan over this distance is longer. Each of its tokens holds a byte at least."""
+    return IMPOSSIBLE if a.lexicon.gappy else plus(distance, 2 * a.margin)
+
+
+@kernel
+def cost_within(a: Arena, start: int, enough: int) -> int:
+    """The cost, or else a bound on it of `enough` at most, which spares the rest of the plan."""
     start_measuring(a)
     state = start
     a.trail.size = 0
     while state != DEAD and a.states[state].cost == MISSING:
         distance = distance_of(a, state)
+        bound = plus(a.trail.size, cost_bound(a, distance))
+        if bound <= enough:
+            return bound
         if a.states[state].accepting or distance % PENALTY > _LONGEST_PLAN:
             a.states[state].cost = distance % PENALTY
         else:
@@ -213,9 +224,20 @@ def cost_of(a: Arena, start: int) -> int:
 
 
 @kernel
+def cost_of(a: Arena, state: int) -> int:
+    """The end token is not counted."""
+    return cost_within(a, state, MISSING)
+
+
+@kernel
 def plan_of(a: Arena, state: int) -> int:
     """The next token of the plan, or MISSING where the text can stop or has no way on."""
-    unplanned = cost_of(a, state) != IMPOSSIBLE and a.states[state].plan == MISSING
-    if unplanned and not a.states[state].accepting and step_of_plan(a, state) != DEAD:
-        a.states[state].plan = a.trail[0].token
-    return a.states[state].plan
+    start_measuring(a)
+    own = a.states[state]
+    if own.plan == MISSING and not own.accepting and own.cost != IMPOSSIBLE:
+        a.trail.size = 0
+        if step_of_plan(a, state) != DEAD and own.plan == MISSING:
+            first = a.trail[0].token
+            cost_of(a, state)  # This keeps the whole of the detour.
+            own.plan = first if own.plan == MISSING else own.plan
+    return own.plan

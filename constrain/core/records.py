@@ -282,7 +282,7 @@ class State(Record):
     distance: int  # MISSING until known, as are the next five
     reach: int  # no token leads to a state that costs more
     cost: int  # tokens in its plan
-    dearest: int  # the largest finite cost one token away
+    dearest: int  # no finite cost one token away is larger
     plan: I32  # the first of them
     mask: I32
     begin: I32  # threads
@@ -328,6 +328,7 @@ class Arena(Record):
     visits: Vec[Visit]
     frontier: Vec[Slot]
     reached: Map
+    searched: int  # the work of long searches, beyond what each gets free
     gave_up: bool  # a search has passed its limit
 
     # The grammar.

@@ -22,6 +22,7 @@
     TABLE,
     TRIMMED,
     EXITS,
+    TURNING,
     UNION,
     MASK,
     BUDGET,
@@ -31,4 +32,4 @@
     OUTCOME,
     PASSAGE,
     SHAPE,
-) = range(100, 130)
+) = range(100, 131)

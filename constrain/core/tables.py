@@ -15,6 +15,7 @@ from .containers import (
     count_common,
     first_visit,
     get,
+    has_byte,
     pair,
     put,
     release_vector,
@@ -22,12 +23,12 @@ from .containers import (
 )
 from .derivatives import derive
 from .expressions import both, hash_of, make_cat, make_repeat
-from .language import I16, I32, U8, Bytes, Int32s, Record, Ref, Vec, kernel
+from .language import I16, I32, SET_WORDS, U8, Bytes, Int32s, Record, Ref, Vec, kernel
 from .liveness import alive, text_length
 from .opcodes import UNBOUNDED
 from .primitives import bytes_at_most, copy_bytes, fill_bytes, mix
 from .records import ANYTHING, EMPTY, NOTHING, Arena, Exit, Stop, Table, Trie
-from .salts import EXITS, TABLE, TRIMMED
+from .salts import EXITS, TABLE, TRIMMED, TURNING
 from .shelf import look_up, shelve
 from .trie import CROWD, UNUSUAL, add_entry, build_trie, entries_below
 
@@ -327,5 +328,32 @@ def exit_trie(a: Arena, table: Table, source: Trie, byte: int, low: int, high: i
                 if source.generation == 0 or first_visit(seen.ends, pair(length, token)):
                     add_entry(trie, token, length)
     seen.free()
+    build_trie(a.lexicon, trie)
+    return Trie(shelve(a.shelf, key, trie.address, True))
+
+
+@kernel
+def turning_trie(a: Arena, source: Trie, node: int, unit: int, follow: int, short: int) -> Trie:
+    """What remains of the tokens below `node` in which a run of `unit` may turn into `follow`.
+
+    Those with no more than `short` bytes left are left out.
+    """
+    ours, theirs = a.exprs[unit].first, a.exprs[follow].first
+    key = hash_of(a, TURNING, source.address, pair(node, short))
+    for i in range(SET_WORDS):
+        key = mix(key, ours[i] & theirs[i])
+    found = look_up(a.shelf, key)
+    if found != MISSING:
+        return Trie(found)
+    trie, top = Trie(), source.nodes[node]
+    for entry in range(top.own_end, top.end):
+        token, length = source.tokens[entry], source.lengths[entry] - top.depth
+        if length > short:
+            end = a.lexicon.offsets[token + 1]
+            for index in range(end - length + 1, end):
+                byte = a.lexicon.blob[index]
+                if has_byte(theirs, byte) and has_byte(ours, byte):
+                    add_entry(trie, token, length)
+                    break
     build_trie(a.lexicon, trie)
     return Trie(shelve(a.shelf, key, trie.address, True))
