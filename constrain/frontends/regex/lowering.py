@@ -124,6 +124,8 @@ def _lookahead(node: Node, body: Expr, spell: Spell) -> Expr:
             expressions.union(expressions.EMPTY, rest) if node.data else rest
         )
     rest = concat(body, ANYTHING)
+    if body.opcode == opcodes.CONCAT and node.parts[0].parts[-1:] == (tree.END,):
+        rest = concat(*body.parts[:-1])  # So `(?=.{1,80}$)` is a plain count, with fast masks.
     return expressions.lookahead(expressions.complement(rest) if node.data else rest)
 
 
