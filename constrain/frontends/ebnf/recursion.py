@@ -15,7 +15,10 @@ from .tree import CALL, CHOICE, EMPTY, NOTHING, REPEAT, SEQUENCE, Node, Rules
 from .walks import calls_in, components, fold, open_parts, substituted
 
 _FIRST, _LAST = 0, -1  # The ends of a sequence.
-_LARGEST_SUBSTITUTE = 400  # Bounds the work for each rule of a recursive group.
+_LARGEST_SUBSTITUTE = 400
+# In nodes. Where every rule calls many others, elimination would be quadratic.
+_FREE_WORK = 10_000
+_WORK_FOR_A_RULE = 40
 _MAX_MACHINE_MOVES = 200_000  # Over all the rules by which a group is entered.
 
 
@@ -53,11 +56,15 @@ def _eliminated(group: Rules, kept: set[Hashable]) -> Rules:
             return (solved[node.data],)
         return open_parts(node)
 
-    for name, body in group.items():
-        done.clear()
-        body = fold(_as_loops(name, body), inputs, _resolved, done)
-        result[name] = body = _as_loops(name, body)
-        if body.size > _LARGEST_SUBSTITUTE or name in calls_in(body):
+    work = 0
+    for count, (name, body) in enumerate(group.items()):
+        body = _as_loops(name, body)
+        if can_afford := work <= _FREE_WORK + _WORK_FOR_A_RULE * count:
+            done.clear()
+            body = _as_loops(name, fold(body, inputs, _resolved, done))
+            work += len(done)
+        result[name] = body
+        if not can_afford or body.size > _LARGEST_SUBSTITUTE or name in calls_in(body):
             kept.add(name)
         else:
             solved[name] = body

@@ -6,7 +6,7 @@ Sets of bytes are integers, with a bit for each byte, and one more for the end o
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 from ...core import opcodes as op
@@ -50,10 +50,6 @@ def _from_bits(bits: int) -> Expr:
     return expressions.byte_set(byte for byte in range(256) if bits >> byte & 1)
 
 
-def _parts(expr: Expr) -> Sequence[Expr]:
-    return expr.data[:1] if expr.opcode == op.FRAGMENT else expr.parts
-
-
 def _bare(expr: Expr) -> Expr:
     while expr.opcode == op.FRAGMENT:
         expr = expr.data[0]
@@ -62,11 +58,13 @@ def _bare(expr: Expr) -> Expr:
 
 @functools.lru_cache(maxsize=2048)
 def traits(expr: Expr) -> Traits:
-    return fold(expr, _parts, _traits)
+    return fold(_bare(expr), lambda one: one.parts, _traits)
 
 
 def _traits(expr: Expr, parts: list[Traits]) -> Traits:
     opcode = expr.opcode
+    if opcode == op.FRAGMENT:  # Large and much used, like a Unicode class, so worth the cache.
+        return traits(expr)
     if opcode == op.LITERAL:
         return Traits(1 << expr.data[0] if expr.data else 0, not expr.data, False)
     if opcode == op.BYTES:

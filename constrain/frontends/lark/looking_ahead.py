@@ -7,6 +7,7 @@ each that it may leave. That is done only between a guard and a terminal that it
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from typing import TypeAlias
 from .. import expressions
 from ..ebnf import tree
 from ..ebnf.states import Between, Matrix, composed, pruned, reached_rules, summed
-from ..ebnf.tree import CALL, REPEAT, SEQUENCE, TERMINAL, Node, Rules
+from ..ebnf.tree import CALL, OPAQUE, REPEAT, SEQUENCE, TERMINAL, Node, Rules
 from ..ebnf.walks import fold, inputs_of, postorder
 from ..expressions import ANYTHING, EMPTY, NOTHING, Expr
 from .guards import END, are_equal, behind, demand, starting_with, terminal, traits
@@ -27,8 +28,8 @@ _BEFORE, _AFTER = 0, 1
 
 
 def without_guards(root: Node, rules: Rules, ending: Expr) -> tuple[Node, Rules]:
-    """The texts of `root`, each with one of `ending` after it. All leaves are terminals."""
-    matrices = _Matrices(root, rules, traits(ending).first | END)
+    """The texts of `root`, each with one of `ending` after it."""
+    matrices = _Matrices(rules, _Flow(root, rules, traits(ending).first | END))
     branches = []
     for (before, guard), texts in matrices.of(root).items():
         rest = ending if guard is EMPTY else expressions.closed(expressions.concat(guard, ending))
@@ -38,48 +39,64 @@ def without_guards(root: Node, rules: Rules, ending: Expr) -> tuple[Node, Rules]
     return pruned(root, reached_rules(root, matrices.body))
 
 
-class _Matrices:
-    """A state is the guard in force, or `EMPTY`."""
+class _Flow:
+    """Where each guard may be in force and matter. A point is the start or the end of a node."""
 
     def __init__(self, root: Node, rules: Rules, first_at_end: int) -> None:
-        self.rules, self.first_at_end = rules, first_at_end
-        self.done: dict[Node, Matrix] = {}
-        self.live: dict[_Point, list[Expr]] = {}  # The guards that may be in force and matter.
-        self.onward: dict[_Point, list[_Point]] = {}  # What comes next without reading anything.
-        self.settled: dict[Expr, Expr] = {EMPTY: EMPTY}  # By guard: the first that is equal.
-        guarded: dict[Expr, list[_Point]] = {}
-        for node in postorder([root], inputs_of(rules), set()):
-            for source, target in _moves(node, rules):
-                self.onward.setdefault(source, []).append(target)
-            if node.kind is not TERMINAL or (guard := node.data.guard) is EMPTY:
-                continue
-            state = self.settled.get(guard) or next(
-                (g for g in guarded if are_equal(g, guard)), guard
-            )
-            if state in guarded or len(guarded) < _MOST_GUARDS:
-                self.settled[guard] = state
-                guarded.setdefault(state, []).append((node, _AFTER))
-        for guard, starts in guarded.items():
-            self.mark(guard, starts, (root, _AFTER))
+        self.end, self.first_at_end = (root, _AFTER), first_at_end
+        # What can come next, and just before, with nothing read between.
+        self.onward: dict[_Point, list[_Point]] = collections.defaultdict(list)
+        self.backward: dict[_Point, list[_Point]] = collections.defaultdict(list)
+        nodes = postorder([root], inputs_of(rules), set())
+        for source, target in (move for node in nodes for move in _moves(node, rules)):
+            self.onward[source].append(target)
+            self.backward[target].append(source)
+        self.settled: dict[Node, Expr] = {}  # By terminal: its guard, or an equal one.
+        self.live: dict[_Point, list[Expr]] = {}
+        for guard, terminals in self._by_guard(nodes).items():
+            self.settled |= dict.fromkeys(terminals, guard)
+            self._mark(guard, [(node, _AFTER) for node in terminals])
 
-    def mark(self, guard: Expr, starts: list[_Point], end: _Point) -> None:
-        reached = postorder(starts, lambda point: self.onward.get(point, ()), set())
-        backward: dict[_Point, list[_Point]] = {}
-        changed = []
-        for point in reached:
-            for target in self.onward.get(point, ()):
-                backward.setdefault(target, []).append(point)
-            node, side = point
-            first = self.first_at_end if point == end else 0
-            if node.kind is TERMINAL and side == _BEFORE:
-                first = _first(node.data.ignored, node.data.expr)
-            if first & demand(guard).fails:
-                changed.append(point)
-        for point in postorder(changed, lambda point: backward.get(point, ()), set()):
+    def _by_guard(self, nodes: list[Node]) -> dict[Expr, list[Node]]:
+        """An embedded constraint can't be narrowed, so the guards before one stay."""
+        embedded = [(node, _BEFORE) for node in nodes if node.kind is OPAQUE]
+        staying = set(postorder(embedded, self.backward.__getitem__, set()))
+        groups: dict[Expr, list[Node]] = {}
+        for node in nodes:
+            if node.kind is TERMINAL and (node, _AFTER) not in staying:
+                groups.setdefault(node.data.guard, []).append(node)
+        groups.pop(EMPTY, None)
+        merged: dict[Expr, list[Node]] = {}
+        for guard, terminals in groups.items():
+            first = next((other for other in merged if are_equal(other, guard)), guard)
+            if first in merged or len(merged) < _MOST_GUARDS:
+                merged.setdefault(first, []).extend(terminals)
+        return merged
+
+    def _mark(self, guard: Expr, starts: list[_Point]) -> None:
+        reached = dict.fromkeys(postorder(starts, self.onward.__getitem__, set()))
+        changed = [point for point in reached if self._first(point) & demand(guard).fails]
+        for point in postorder(
+            changed, lambda p: filter(reached.__contains__, self.backward[p]), set()
+        ):
             self.live.setdefault(point, []).append(guard)
+
+    def _first(self, point: _Point) -> int:
+        node, side = point
+        if node.kind is TERMINAL and side == _BEFORE:
+            return _first(node.data.ignored, node.data.expr)
+        return self.first_at_end if point == self.end else 0
 
     def states(self, node: Node, side: int) -> list[Expr]:
         return [EMPTY, *self.live.get((node, side), ())]
+
+
+class _Matrices:
+    """A state is the guard in force, or `EMPTY`."""
+
+    def __init__(self, rules: Rules, flow: _Flow) -> None:
+        self.rules, self.settled, self.states = rules, flow.settled, flow.states
+        self.done: dict[Node, Matrix] = {}
 
     def of(self, node: Node) -> Matrix:
         return fold(node, lambda node: node.parts, self.combine, self.done)
@@ -95,7 +112,7 @@ class _Matrices:
             pairs = itertools.product(befores, afters)
             return {pair: tree.call(Between(node.data, *pair)) for pair in pairs}
         if node.kind is TERMINAL:
-            reads, state = (node.data.ignored, node.data.expr), self.settled.get(node.data.guard)
+            reads, state = (node.data.ignored, node.data.expr), self.settled.get(node)
             kept = EMPTY if state else node.data.guard
             return {
                 (before, state if state in afters else EMPTY): tree.choice(

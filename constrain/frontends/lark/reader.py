@@ -74,7 +74,7 @@ class Reader:
         if terminals.openings:
             root, rules = with_openings(root, rules, terminals)
         ending = terminals.ignoring.at_end()
-        if terminals.guards != {EMPTY} and not self.symbols:
+        if terminals.guards != {EMPTY}:
             root, rules = without_guards(root, rules, ending)
         elif ending is not EMPTY:
             root = tree.sequence(root, tree.opaque(ending))

@@ -24,6 +24,7 @@ CHECKS = {
     "mangled lark": mangling.mangle_lark,
     "gbnf": agreement.compare_gbnf,
     "lark": agreement.compare_lark,
+    "symbols": agreement.compare_lark_with_symbols,
     "indentation": compare_with_the_indenter,
     **{
         f"walks on {name}": functools.partial(agreement.walk_under_budgets, name=name)

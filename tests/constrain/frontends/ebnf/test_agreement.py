@@ -1,9 +1,12 @@
 """Random grammars mean what Lark says, in either syntax, and their masks always finish."""
 
+import functools
+import re
+
 import lark
 import pytest
 
-from constrain import ConstraintError, Gbnf, Lark
+from constrain import ConstraintError, Gbnf, Lark, Regex
 from tests.constrain.frontends.random_grammars import (
     assert_agrees,
     has_text,
@@ -39,6 +42,21 @@ def compare_lark(seed):
     return trees
 
 
+def compare_lark_with_symbols(seed):
+    """Two terminals are given as constraints instead."""
+    rng, source, _ = random_pair(seed, lark_only=True)
+    symbols = {"X": Regex("[^a]"), "Y": Regex("b")}
+    embedding = source.replace("/[^a]/", "X").replace(' "b" ', " Y ")
+    looks_back = re.search(r"/(\^|\\b|\(\?<)", source)
+    if looks_back or re.search(r"^T.*Y", embedding, re.M) or not (parses := oracle(source)):
+        return 0
+    build = functools.partial(Lark, symbols={n: s for n, s in symbols.items() if n in embedding})
+    constraint, matched = assert_agrees(build, embedding, parses, rng, "aabbc \n#")
+    for text in [text for text in matched if len(text) < 6][-2:]:
+        assert isinstance(constraint.parse(text), lark.Tree | lark.Token | None)
+    return len(matched)
+
+
 def walk_under_budgets(seed, name):
     vocabulary = real_vocabulary(name)
     rng, in_lark, in_gbnf = random_pair(seed, lark_only=seed % 2)
@@ -71,6 +89,11 @@ def test_gbnf_agrees_with_the_same_grammar_in_lark(seeds):
 @seeds(100, 5000)
 def test_lark_agrees_with_lark_on_texts_and_trees(seeds):
     assert sum(map(compare_lark, seeds)) > len(seeds) // 2
+
+
+@seeds(60, 5000)
+def test_a_symbol_matches_as_a_terminal_would(seeds):
+    assert sum(map(compare_lark_with_symbols, seeds)) > len(seeds)
 
 
 @pytest.mark.parametrize("name", ["llama3", "smollm2", "sentencepiece"])

@@ -9,6 +9,7 @@ from lark import Token, Tree
 
 from constrain import ConstraintError, JsonSchema, Lark, Regex, Repeat, Sequence, Text
 from constrain.frontends.lark.guards import traits
+from constrain.frontends.rules import Graph
 from tests.constrain.frontends.random_grammars import oracle
 
 COMMON = "\n%import common (WS, INT, WORD, CNAME, ESCAPED_STRING, C_COMMENT, SH_COMMENT)"
@@ -85,12 +86,23 @@ def test_trees_where_lark_itself_fails(source, text, children):
         "start: /[^,]+/ WORD\n%ignore WS\n%ignore SH_COMMENT",
         "start: WORD /\\n/\n%ignore /[ ]+/\n%ignore /\\s*#[^\\n]*/",
         "start: REGEXP\n%import lark.REGEXP",
+        'start: /if\\b/ (/\\w+/ | "(" start ")") /end\\b/\n%ignore WS',
+        "start: (STRING | DEC_NUMBER)+\n%import python (STRING, DEC_NUMBER)",
     ],
 )
-def test_lookaheads_that_can_be_settled_beforehand_are(source):
-    """Masks are far slower for a lexeme with a lookahead inside."""
-    for _, lexeme, _ in Lark(source + "\n%ignore /~/" + COMMON)._lower().edges:
-        assert not traits(lexeme).guarded
+def test_no_lookahead_is_left_to_the_core(source):
+    """Masks, and above all budgets, are far slower across one."""
+    symbols = [Lark(source + COMMON)._lower()]
+    for symbol in symbols:
+        if isinstance(symbol, Graph):
+            symbols += {inner for _, inner, _ in symbol.edges if inner and inner not in symbols}
+        else:
+            assert not traits(symbol).guarded
+
+
+def test_a_lookahead_ends_with_its_grammar():
+    assert Sequence(Lark('start: "(" start ")" | "a" /b\\b/'), "c").parse("abc")[1] == "c"
+    assert not Sequence(Lark('start: "(" start ")" | /a(?=b)/ | "c"'), "b").matches("ab")
 
 
 def test_is_a_value():
