@@ -105,6 +105,7 @@ class Arrays:
         wanted = [atom.args for atom in counters if atom.kind == AT_LEAST]
         forced = max([low, *(start for start, _, _ in wanted)])
         horizon = forced + sum(count for _, _, count in wanted)
+        unique = any(atom.kind == UNIQUE for atom in case.atoms)
         last = max(prefix, low) if high is None else high
 
         plan = _Plan([], [], set(), {})
@@ -125,7 +126,7 @@ class Arrays:
                 if place < low:
                     plan.demands[item] = max(low, plan.demands.get(item, 0))
                 continue
-            for term, after in self._options(item, place, counters, counts):
+            for term, after in self._options(item, place, counters, counts, unique):
                 solver.algebra.spend(4)
                 target = min(place + 1, last), after
                 if numbers.setdefault(target, len(order)) == len(order):
@@ -137,9 +138,18 @@ class Arrays:
         return plan
 
     def _options(
-        self, item: Formula, place: int, counters: list[Formula], counts: tuple[int, ...]
+        self,
+        item: Formula,
+        place: int,
+        counters: list[Formula],
+        counts: tuple[int, ...],
+        unique: bool,
     ) -> list[tuple[Formula, tuple[int, ...]]]:
-        """The kinds of item that may come next, each with the counts after it."""
+        """The kinds of item that may come next, each with the counts after it.
+
+        An item may go uncounted toward a minimum, which spares a negation, unless items are unique:
+        a spelling that isn't counted (`1.0` for an integer) would use up a value that is needed.
+        """
         solver, algebra = self._solver, self._solver.algebra
         options: list[tuple[Formula, tuple[int, ...]]] = [(item, ())]
         for counter, count in zip(counters, counts, strict=True):
@@ -155,9 +165,10 @@ class Arrays:
                 if count < limit:
                     inside = kind if always else algebra.all_of([kind, term])
                     grown.append((inside, (*after, count + 1)))
-                if not always:  # An item may go uncounted toward a minimum, but not a maximum.
-                    outside = algebra.all_of([kind, algebra.negate(term)])
-                    grown.append((outside if counter.kind == AT_MOST else kind, (*after, count)))
+                if not always:
+                    exact = unique or counter.kind == AT_MOST
+                    outside = algebra.all_of([kind, algebra.negate(term)]) if exact else kind
+                    grown.append((outside, (*after, count)))
             options = grown
         return options
 
@@ -171,9 +182,13 @@ class Arrays:
         edges, comma = rule.edges, rule.marks.comma
         opening, closing, closing_at_once = rule.marks.square
         due = {0: rule.new_state()}  # where an item is due, after the bracket or a comma
-        edges.append((START, opening, due[0]))
+        opened = due[0]
+        if any(target == 0 for _, _, target in plan.steps):  # A comma leads there too.
+            opened = rule.new_state()
+            edges.append((opened, None, due[0]))
+        edges.append((START, opening, opened))
         if 0 in plan.finals:
-            edges.append((due[0], closing_at_once, END))
+            edges.append((opened, closing_at_once, END))
         after_item: dict[int, int] = {}
         for source, term, target in plan.steps:
             if target not in after_item:

@@ -84,7 +84,8 @@ class Solver:
         found = self._values.get(term)
         if found is None:
             found = self._reader.values(term)
-            if any(part.kinds & ONE for part in found[NUMBER:]):
+            number, string, array, mapping = found[NUMBER:]
+            if (number.kinds | string.kinds | array.kinds | mapping.kinds) & ONE:
                 found = tuple(self.algebra.rewrite(part, ONE, self._union) for part in found)
             self._values[term] = found
         return found

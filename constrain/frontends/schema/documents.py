@@ -18,6 +18,7 @@ from .limits import MAX_CHARACTERS, MAX_NESTING, MAX_VALUES
 Place: TypeAlias = "str | tuple[Place, str | int]"
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_SEQUENCES = (list, tuple)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 _TOO_DEEP = (
     f"#: this nests past the limit of {MAX_NESTING} levels, or holds itself; "
@@ -137,7 +138,7 @@ def _check_size(value: Any) -> None:
 
 
 def _parts(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return value
     return value.values() if isinstance(value, Mapping) else ()
 

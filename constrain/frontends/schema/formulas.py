@@ -78,8 +78,16 @@ class Algebra:
 
     def __init__(self, work: int) -> None:
         self._table: dict[tuple[int, tuple[Any, ...]], Formula] = {}
+        self._negated: list[Formula] = []
         self._limit = work
         self.spent = 0
+
+    def close(self) -> None:
+        """Cut the cycles between formulas and their negations."""
+        for formula in self._negated:
+            formula.negation = None
+        self._negated.clear()
+        self._table.clear()
 
     def spend(self, steps: int) -> None:
         self.spent += steps
@@ -190,6 +198,7 @@ class Algebra:
         found = formula.negation
         if found is None:
             found = formula.negation = self._negation(formula)
+            self._negated.append(formula)
             if not formula.kinds & (BRANCHING | HINTS):
                 found.negation = formula
         return found
@@ -219,6 +228,8 @@ class Algebra:
         self, formula: Formula, kinds: int, change: Callable[[Formula], Formula]
     ) -> Formula:
         """`formula`, with `change` applied to whatever in it is of one of `kinds`, inside first."""
+        if not formula.kinds & kinds:
+            return formula
         joins = {ALL: self.all_of, ANY: self.any_of, ONE: self.one_of}
         done: dict[Formula, Formula] = {}
 
@@ -288,6 +299,8 @@ def candidates(formula: Formula) -> frozenset[Any] | None:
     """
     if formula.kind == AMONG:
         return formula.args[0]
+    if not formula.kinds & (AMONG | EQUALS) or formula.kind == NOT:
+        return frozenset() if formula is FALSE else None
     done: dict[Formula, frozenset[Any] | None] = {FALSE: frozenset()}
 
     def visit(part: Formula) -> frozenset[Any] | None:

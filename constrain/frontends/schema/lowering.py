@@ -89,6 +89,12 @@ class Lowering:
                 self._solver.algebra.spend(len(rule.edges) // 4)
             return found
 
+    def close(self) -> None:
+        """Cut the cycles. Left to the collector, they would stall some later request."""
+        self._solver.algebra.close()
+        vars(self.reader).clear()
+        vars(self).clear()
+
     @contextlib.contextmanager
     def _refusals(self) -> Iterator[None]:
         try:
@@ -145,5 +151,5 @@ def _any_value(whitespace: str) -> Symbol:
 
 
 def lower(source: Source) -> Symbol:
-    lowering = Lowering(source)
-    return lowering.symbol(lowering.root())
+    with contextlib.closing(Lowering(source)) as lowering:
+        return lowering.symbol(lowering.root())

@@ -18,6 +18,7 @@ from .formulas import (
     INTEGER,
     MULTIPLE,
     NOT,
+    TRUE,
     Algebra,
     Formula,
     candidates,
@@ -63,7 +64,11 @@ class _Range:
 class Numbers:
     def __init__(self, algebra: Algebra) -> None:
         self._algebra = algebra
-        self._done: dict[Formula, Expr] = {FALSE: NOTHING}
+        self._done: dict[Formula, Expr] = {
+            FALSE: NOTHING,
+            TRUE: digits.decimals(None, None, True),
+            algebra.atom(INTEGER): digits.integers(None, None),
+        }
 
     def is_empty(self, formula: Formula) -> bool:
         """True only if no number fits."""

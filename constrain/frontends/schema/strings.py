@@ -36,6 +36,7 @@ from .formulas import (
     MIN_SIZE,
     NOT,
     PATTERN,
+    TRUE,
     Formula,
     candidates,
     conjuncts,
@@ -141,6 +142,9 @@ class Strings:
         return self._format(atom.args[0], outer) or repeat(_CHARACTER)
 
     def has(self, formula: Formula, text: str, *, doubt: bool = False) -> bool:
+        if _is_exclusion(formula):  # as `additionalProperties` asks of every name
+            return text not in formula.args[0].args[0]
+
         def test(atom: Formula) -> bool:
             negated = atom.kind == NOT
             if negated:
@@ -179,6 +183,8 @@ class Strings:
 
     def expression(self, formula: Formula, *, canonical: bool) -> Expr:
         """With the quotes. Unless `canonical`, a string whose value is free takes every escape."""
+        if formula is TRUE:
+            return _of_length(_CHARACTER if canonical else _FREE_CHARACTER, 0, None)
         if formula.kind == AMONG:
             return union(*map(self.literal, sorted(formula.args[0])))
         if formula.kind == ANY:

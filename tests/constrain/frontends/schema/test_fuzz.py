@@ -44,6 +44,14 @@ def wander(constraint, rng, steps):
     return (text + cursor.completion()).decode()
 
 
+def near_misses(text, rng):
+    """With a mark of punctuation added, dropped or doubled."""
+    places = [place for place, character in enumerate(text) if character in "[]{},:"]
+    for place in rng.sample(places, min(len(places), 4)):
+        yield text[:place] + "," + text[place:]
+        yield text[:place] + rng.choice(["", text[place] * 2]) + text[place + 1 :]
+
+
 def reorderings(value):
     if isinstance(value, dict):
         for names in itertools.permutations(value):
@@ -81,6 +89,8 @@ def compare_with_oracle(kind, seed):
         texts += walked_texts(constraint, json_vocabulary(), rng, 3, (12, 30, 60))
         for text in texts:
             assert is_valid(text), text
+            for near in near_misses(text, rng):
+                assert not constraint.matches(near) or is_valid(near), near
     return True
 
 
@@ -91,7 +101,7 @@ def test_random_schemas_agree_with_jsonschema(kind, step, seeds):
     for seed in seeds[::step]:
         try:
             compared += compare_with_oracle(kind, seed)
-        except AssertionError as error:
+        except (AssertionError, json.JSONDecodeError) as error:
             pytest.fail(f"seed {seed}, {random_case(kind, random.Random(seed))[0]}: {error}")
     assert compared > 0.9 * len(seeds) / step
 

@@ -147,6 +147,18 @@ def test_cases(name, order):
     check(*CASES[name], property_order=order)
 
 
+def test_no_comma_trails_an_uncounted_item():
+    schema = {"contains": STRING, "minContains": 0, "maxContains": 1}
+    check_texts(schema, ["[]", "[1]", '[1, "a"]'], ["[1,]", '["a",]', "[,]"])
+
+
+def test_an_uncounted_spelling_does_not_use_up_a_needed_item():
+    items = {"enum": [0, 0.5]}
+    constraint = JsonSchema({"items": items, "uniqueItems": True, "contains": INTEGER})
+    assert constraint.matches("[0.5, 0]")
+    assert Cursor.start(constraint).feed(b"[0.0") is None
+
+
 def test_no_key_is_written_twice():
     schema = {"properties": {"a": INTEGER}, "patternProperties": {"^p": INTEGER}}
     twice = ['{"a": 1, "a": 1}', '{"x": 1, "y": 1, "x": 2}', '{"p": 1, "p": 2}']

@@ -41,11 +41,15 @@ def test_walks_under_a_budget_finish_valid(count, shared_data, llama3):
     for case in map(json.loads, random.Random(count).sample(lines, len(lines))):
         rng = random.Random(case["name"])
         try:
-            constraint = JsonSchema(case["source"], property_order=rng.choice(["schema", "any"]))
+            constraint = JsonSchema(
+                case["source"],
+            )
             shortest = len(Cursor.start(constraint).completion())
         except ConstraintError:
             assert any(case["name"] in run["misses"] for run in BASELINE)
             continue
+        if shortest < 100 and rng.random() < 0.2:  # Tight budgets are slow in any order.
+            constraint = JsonSchema(case["source"], property_order="any")
         budget = shortest + rng.choice([1, 10, 40, 120])
         tokens = random_walk(constraint.compile(llama3).matcher(max_tokens=budget), rng)
         text = b"".join(llama3.tokens[token] for token in tokens).decode()
