@@ -47,8 +47,8 @@ class Step:
                 self._scored[reader] = score(own, targets, reader.alternatives, download)
                 row += len(targets)
         download.run()
-        if nodes:  # Otherwise nothing may have waited for the device.
-            tokens = sum(segment.queries for segment in segments)
+        tokens = sum(segment.queries for segment in segments)
+        if tokens <= 2 * len(nodes):  # A prompt's tokens get no logits, and cost less than drafts.
             self._speculator.costs.note(tokens, time.perf_counter() - started)
 
     def record(self, sequence: Sequence) -> bool:

@@ -2,6 +2,9 @@
 
 A draft that is reached with chance `p` gains `p` tokens. It is worth having if the engine would
 write fewer than that in the time that the draft adds to the pass.
+
+A batch takes as many passes as its slowest text. Constrained texts all gain from drafts, but free
+ones gain in bursts, which seldom fall to the slowest. So their drafts have a higher price there.
 """
 
 from __future__ import annotations
@@ -42,15 +45,16 @@ class Speculator:
         sources = {tree: self._sources(tree) for tree in trees}
         if not any(sources.values()):
             return
-        rate = self._rate(trees)
-        price = _MARGIN * rate * self.costs.share
+        rate, free_rate = self._rates(trees)
+        price, free_price = (_MARGIN * each * self.costs.share for each in (rate, free_rate))
         judged, modelled = [], []
         for tree in trees:
             settings = tree.sequence.request.settings
             if "model" in sources[tree] and settings.rejection_sampling and settings.temperature:
                 judged.append(tree)
             elif sources[tree]:
-                self._grow(tree, tree.nodes[0], self._propose(tree.nodes[0]), price)
+                if (own := price if tree.sequence.guide.matchers else free_price) < 1:
+                    self._grow(tree, tree.nodes[0], self._propose(tree.nodes[0]), own)
                 modelled += [tree] if "model" in sources[tree] else []
         if self._model is not None and modelled:
             self._ask_model(self._model, modelled, rate, price)
@@ -77,15 +81,17 @@ class Speculator:
         request = node.sequence.request
         return self._records[bool(request.constraints), request.settings.temperature > 0.3]
 
-    def _rate(self, trees: list[Tree]) -> float:
-        """The tokens that these sequences have been writing in the fixed part of a pass's time."""
+    def _rates(self, trees: list[Tree]) -> tuple[float, float]:
+        """The tokens that these sequences have been writing in the fixed part of a pass's time;
+        and the same, counting only as much of that part as a free text's drafts can save."""
         written = read = 0.0
         for tree in trees:
             request = tree.sequence.request
             passes = max(request.generated_tokens - request.accepted_tokens, 0) + 1
             written += 1 + request.accepted_tokens / passes
             read += 1 + request.drafted_tokens / passes
-        return written / (1 + self.costs.share * read)
+        variable = self.costs.share * read
+        return written / (1 + variable), written / (len(trees) ** -0.5 + variable)
 
     def _propose(self, node: Node) -> list[Proposal]:
         request = node.sequence.request

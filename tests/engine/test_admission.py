@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+from constrain.engine import Settings
 
 import constrain
 from constrain import ConstraintError, Regex
-from constrain.engine import Settings
 from tests.engine.tiny import CONTEXT, END
 
 

@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 import pytest
-
 from constrain.engine.blocks import BLOCK_SIZE, BlockPool, BlockTable
 
 

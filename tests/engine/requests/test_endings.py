@@ -7,10 +7,10 @@ import jsonschema
 import pydantic
 import pytest
 import torch
-
-from constrain import Choice, ConstraintError, JsonSchema, Regex
 from constrain.engine import Settings
 from constrain.engine.requests.text import Text
+
+from constrain import Choice, ConstraintError, JsonSchema, Regex
 from tests.engine.tiny import END, bigram_model, logits_of, token
 
 

@@ -1,12 +1,15 @@
 """What the sources guess, and how the trees back off."""
 
-import pytest
+import itertools
 
-from constrain import JsonSchema
-from constrain.cursor import Cursor
+import pytest
 from constrain.engine import Settings
 from constrain.engine.speculation.guesses import Spacing, guesses
 from constrain.engine.speculation.odds import Costs
+
+from constrain import JsonSchema
+from constrain.cursor import Cursor
+from tests.engine.reference import together
 from tests.engine.tiny import bigram_model, logits_of, tiny_model, token
 
 FIELDS = {"a": {"type": "string"}, "size": {"type": "integer"}, "ok": {"enum": ["yes", "no"]}}
@@ -47,7 +50,7 @@ def test_costs_are_fitted_through_noise():
 
 @pytest.fixture
 def steady_costs(monkeypatch):
-    """A token adds a sixteenth to a pass, and a draft model's pass takes as long as the target's."""
+    """A token adds a sixteenth to a pass, and both models take the same time for one."""
 
     def note(self, tokens, seconds):
         self.passes, self.fixed_seconds = self.passes + 1, 1
@@ -58,7 +61,7 @@ def steady_costs(monkeypatch):
 def test_ngrams_copy_from_the_prompt(make_engine, steady_costs):
     letters = "ABCDEFGHIJKMNOPQRSTUVW"
     table = logits_of({"A": 1}).repeat(350, 1)
-    for before, after in zip(letters, letters[1:], strict=False):
+    for before, after in itertools.pairwise(letters):
         table[token(before)] = logits_of({after: 1})
     result = make_engine(bigram_model(table)).generate(letters + " ", Settings(max_tokens=22))
     assert result.text == letters and result.forward_passes <= 10
@@ -70,6 +73,14 @@ def test_drafts_that_fail_die_out(make_engine, steady_costs):
         ["x"] * 16, [Settings(max_tokens=100, seed=s) for s in range(16)]
     )
     assert sum(result.drafted_tokens for result in results) < 0.03 * 1600
+
+
+def test_free_texts_are_drafted_alone_but_not_in_a_batch(make_engine, steady_costs):
+    engine = make_engine(bigram_model(logits_of({"@": 0.8, "#": 0.2})))
+    settings = [Settings(max_tokens=60, seed=seed) for seed in range(16)]
+    assert engine.generate("x", settings[0]).accepted_tokens > 15
+    futures = together(engine, [("x", each) for each in settings])
+    assert sum(future.result().drafted_tokens for future in futures) == 0
 
 
 def test_a_draft_model_that_does_not_pay_is_only_tried_now_and_then(make_engine, steady_costs):
