@@ -1,17 +1,18 @@
 """Sampling against transformers' processors, and against distributions that are known exactly."""
 
+import re
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 import transformers
-
-from constrain import Choice, Regex
 from constrain.engine import Settings
 from constrain.engine.sampling import sampler
 from constrain.engine.sampling.picking import ranked, sample
 from constrain.engine.sampling.shaping import temper
+
+from constrain import Choice, Regex
 from tests.engine.reference import fits, greedy, logprobs_after, random_prompts
 from tests.engine.tiny import END, bigram_model, logits_of, tiny_model, token
 
@@ -164,6 +165,17 @@ def test_several_constraints_all_hold(tiny_engine):
     both = [Regex("[a-c]{6}"), Regex("(?:[b-z][a-z]){3}")]
     result = tiny_engine.generate("x", Settings(logits_processor=both, n=8, seed=0))
     assert all(each.matches(c.text) for each in both for c in result.candidates)
+
+
+def test_an_outlines_index_works_for_several_candidates_and_requests(tiny_engine):
+    import outlines_core
+    from constrain.adapters.outlines import logits_processor
+
+    pieces = {piece: [t] for t, piece in enumerate(tiny_engine.vocabulary.tokens) if piece}
+    index = outlines_core.Index("(yes|no)[0-9]{3}", outlines_core.Vocabulary(END, pieces))
+    settings = Settings(logits_processor=logits_processor(index), n=3, seed=0, max_tokens=10)
+    for result in tiny_engine.generate_batch(["a", "the cat", "b"], settings):
+        assert all(re.fullmatch("(yes|no)[0-9]{3}", each.text) for each in result.candidates)
 
 
 def test_transformers_own_processors_work(tiny_engine):
