@@ -14,8 +14,8 @@ BOOKS = [
     ("Dracula", "Bram Stoker", 1897, 8.25),
 ]
 QUESTIONS = [
-    "What is the average price of the books?",
-    "List the titles of the books with a year after 1850.",
+    "What is the average price where the year is less than 1850?",
+    "Which titles have a year greater than 1850?",
 ]
 
 query = constrain.Lark(r"""
@@ -40,10 +40,12 @@ database = sqlite3.connect(":memory:")
 database.execute(TABLE)
 database.executemany("INSERT INTO books VALUES (?, ?, ?, ?)", BOOKS)
 
-prompts = [
-    [{"role": "user", "content": f"{TABLE};\n\nWrite one SQL query. {question}"}]
-    for question in QUESTIONS
+primer = [
+    {"role": "system", "content": f"Answer with one SQL query.\n{TABLE};"},
+    {"role": "user", "content": "Which authors have a price less than 7?"},
+    {"role": "assistant", "content": "SELECT author FROM books WHERE price < 7;"},
 ]
+prompts = [[*primer, {"role": "user", "content": question}] for question in QUESTIONS]
 with Engine("HuggingFaceTB/SmolLM2-135M-Instruct") as engine:
     settings = Settings(logits_processor=query, max_tokens=48, temperature=0)
     results = engine.generate_batch(prompts, settings)

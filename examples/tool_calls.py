@@ -1,7 +1,6 @@
 """Let a model call Python functions. Each call names a real tool, with arguments that fit it."""
 
 import json
-from typing import Literal
 
 from constrain.engine import Engine, Settings
 from pydantic import BaseModel, Field
@@ -22,11 +21,10 @@ class Multiply(BaseModel):
 class SetTimer(BaseModel):
     """Start a timer."""
 
-    length: int = Field(ge=1, le=600)
-    unit: Literal["seconds", "minutes"]
+    minutes: int = Field(ge=1)
 
     def run(self) -> str:
-        return f"A timer is set for {self.length} {self.unit}."
+        return f"A timer is set for {self.minutes} minutes."
 
 
 TOOLS = {"multiply": Multiply, "set_timer": SetTimer}
