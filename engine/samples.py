@@ -34,8 +34,8 @@ def sample_texts(constraint: constrain.Constraint, count: int) -> list[str]:
     start = Cursor.start(constraint)
     shortest = start.completion()
     keys = _names(_keys(constraint.schema) if isinstance(constraint, constrain.JsonSchema) else ())
-    is_grammar = isinstance(constraint, constrain.Lark | constrain.Gbnf)
-    literals = _names(_literals(constraint.text) if is_grammar else ())
+    grammar = constraint.text if isinstance(constraint, constrain.Lark | constrain.Gbnf) else ""
+    literals = _names(_literals(grammar))
     texts: dict[bytes, None] = {}
     for seed in range(10 * count):
         if len(texts) >= count - 1:

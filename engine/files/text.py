@@ -32,7 +32,7 @@ _FENCE = re.compile(r"\s*```[\w+-]*\s*")
 
 # Decoders work in large blocks. Marking a bad byte, rather than raising, lets us name its line.
 _BAD_BYTE = "\udcff"
-codecs.register_error("constrain.mark", lambda error: (_BAD_BYTE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("constrain.mark", lambda error: (_BAD_BYTE, error.end))
 
 
 class InputError(ValueError):

@@ -12,11 +12,12 @@ _ANY_OBJECT = {"type": "object"}
 
 
 def answer_format(request: Request) -> Format | None:
-    first = request.response_format and _response_format(request.response_format)
-    second = request.structured_outputs and _structured_outputs(request.structured_outputs)
-    if first and second:
+    first = _response_format(request.response_format) if request.response_format else None
+    if request.structured_outputs is None:
+        return first
+    if first is not None:
         raise ApiError("give this or `response_format`, not both", "structured_outputs")
-    return first or second
+    return _structured_outputs(request.structured_outputs)
 
 
 def _response_format(given: ResponseFormat) -> Format | None:

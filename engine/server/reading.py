@@ -50,7 +50,7 @@ class Reader:
         return Reading(
             _without(request, messages=[], tools=[], tool_choice="auto"),
             [chat_of(request, native_tools=self.native_tools)],
-            recipe and Order.of(recipe),
+            Order.of(recipe) if recipe else None,
             may_call=isinstance(recipe, Calls),
             may_talk=isinstance(recipe, Calls) and recipe.free_text,
         )
@@ -59,7 +59,7 @@ class Reader:
         request = self._read(CompletionRequest, body)
         recipe = answer_format(request)
         prompts = prompts_of(request)
-        return Reading(_without(request, prompt=""), prompts, recipe and Order.of(recipe))
+        return Reading(_without(request, prompt=""), prompts, Order.of(recipe) if recipe else None)
 
     def require_model(self, name: str) -> None:
         if name != self.model:
