@@ -39,8 +39,7 @@ class Arrays:
                     "cases; use anyOf for oneOf, or drop some of them"
                 )
             if not any(atom.kind == UNIQUE for atom in case.atoms):
-                compared = rule.marks.compared
-                self._write(self._plan(case), rule, lambda term, c=compared: self._symbol(term, c))
+                self._write(self._plan(case), rule, lambda t: self._symbol(t, rule.marks.compared))
             elif plan := self._plan_without_dead_ends(case):
                 graph = Graph([], [END])
                 self._write(plan, Rule(graph, rule.marks), self._distinct_item)
@@ -60,7 +59,7 @@ class Arrays:
     def _repeatable(self, case: Case) -> list[Formula]:
         """The values that an array may hold twice."""
         plan = self._plan(case)
-        terms = [term for _, term, *_ in (*plan.steps, *plan.tails)]
+        terms = [step[1] for step in plan.steps] + [tail[1] for tail in plan.tails]
         listed = [self._census.all_values(term, _MAX_REPEATABLE) for term in dict.fromkeys(terms)]
         if None in listed:
             raise Refusal(

@@ -73,7 +73,9 @@ def _suspects(branches: Sequence[Formula]) -> Iterator[set[int]]:
     for branch in branches:
         required = [a.args[0] for a in conjuncts(branch) if a.kind == MEMBER and a.args[2]]
         if required and allowing:
-            yield open_ones.union(min((allowing.get(name, ()) for name in required), key=len))
+            lists = [allowing.get(name, []) for name in required]
+            rarest = min(lists, key=len)
+            yield open_ones.union(rarest)
         else:
             yield everyone
 

@@ -78,7 +78,7 @@ class JsonSchema(Constraint):
     @property
     def annotations(self) -> list[tuple[str, str]]:
         """The JSON pointer of each keyword that looks like a rule but isn't one, and why not."""
-        return reports.annotations(self._identity.source)
+        return reports.ignored_keywords(self._identity.source)
 
     def _lower(self) -> Symbol:
         return lower(self._identity.source)

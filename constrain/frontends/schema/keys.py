@@ -133,7 +133,7 @@ def _scarce_keys(
     for keys in dict.fromkeys(sets):
         classes = [part for whole in classes for part, _ in _divide(solver, whole, keys)]
         _check_count(len(classes))
-    scarce = []
+    scarce: list[str] = []
     for keys in classes:
         if keys is not TRUE:
             formula = algebra.all_of([keys, algebra.negate(algebra.among(names))])

@@ -185,7 +185,7 @@ def _listed(formula: Formula, values: Iterable[Number]) -> Expr:
         parts.append(shortest if padding is None else concat(shortest, padding))
         for value in group if padding else ():
             # As Python writes very large and very small floats.
-            if abs(value) < 1e300 and "e" in (text := repr(float(value))):
+            if -1e300 < value < 1e300 and "e" in (text := repr(float(value))):
                 parts += [literal(text.encode())] if Fraction(text) == value else []
     return union(*parts)
 

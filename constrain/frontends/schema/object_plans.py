@@ -93,7 +93,8 @@ class Planner:
         tangled = frozenset().union(*map(self._solver.keys_in, named.clauses))
         foreign = [name for name in names if name in tangled and name not in own]
         width = 2 * sum(len(clause.args) for clause in named.clauses)
-        if foreign and (plan := self._walk(named, order, names, FEW_CASES + width)):
+        few = MAX_CASES if self._any_order else FEW_CASES
+        if foreign and (plan := self._walk(named, order, names, few + width)):
             return plan
         return self._walk(named, [*order, *foreign], names, MAX_CASES + width) or _too_many()
 

@@ -21,7 +21,7 @@ _PARTNERS = {"then": "if", "else": "if", "minContains": "contains", "maxContains
 _MAX_PROBES = 2_000
 
 
-def annotations(source: Source) -> list[tuple[str, str]]:
+def ignored_keywords(source: Source) -> list[tuple[str, str]]:
     library = source.library()
     return [
         (library.pointer(node) + pointer_step(keyword), why)

@@ -103,7 +103,7 @@ class Census:
 
     def _containers(self, formula: Formula, slot: int, limit: int) -> int:
         """Cases may overlap, so only those that are constants add up."""
-        solver, best, constants = self._solver, 0, set()
+        solver, best, constants = self._solver, 0, set[str]()
         count = self._objects if slot == OBJECT else self._arrays
         for case in itertools.islice(solver.split(solver.assume(Case(), formula)), limit + _CASES):
             if found := count(case, limit):
