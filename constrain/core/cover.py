@@ -32,9 +32,10 @@ from .records import (
 )
 from .salts import BOUNDARY, TABLE
 from .shelf import overflows
-from .tables import ANY_BYTE, TOO_HEAVY, exit_trie, table_for, trimmed, turning_trie
+from .tables import ANY_BYTE, exit_trie, table_for, trimmed, turning_trie
 from .trie import entries_below, next_child
 from .viability import ending_guard, lives
+from .walk import TOO_HEAVY
 
 MAX_WORK = 400_000  # Past this, or the nesting below, the plain sweep is the faster way.
 _MAX_NESTING = 1000

@@ -320,7 +320,7 @@ def make_group(a: Arena, kind: int, base: int) -> int:
 
 @kernel
 def describe_alt(a: Arena, e: int) -> int:
-    new, nullable, shape = a.exprs[e], 0, 0
+    new, nullable, shape = a.exprs[e], False, 0
     new.least = UNBOUNDED
     new.most = 0
     for i in range(new.low, new.high):
@@ -339,7 +339,7 @@ def describe_alt(a: Arena, e: int) -> int:
 
 @kernel
 def describe_and(a: Arena, e: int) -> int:
-    new, nullable, endless, exclusions = a.exprs[e], 1, 0, 0
+    new, nullable, endless, exclusions = a.exprs[e], True, False, 0
     add_bytes(new.first, a.lexicon.alphabet)
     for i in range(new.low, new.high):
         member = a.exprs[a.members[i]]

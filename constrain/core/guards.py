@@ -164,7 +164,7 @@ def visit_goal(a: Arena, c: Climb, goal: int, guards: int, parent: int) -> bool:
     """Whether one of a list of guards is known to let the text finish after the goal."""
     while guards != 0:
         guard, guards = a.cells[guards].value, a.cells[guards].previous
-        known = a.exprs[guard].nullable
+        known: int = a.exprs[guard].nullable
         if goal != ROOT:
             known = get(a.known, hash_of(a, PASSAGE, goal, guard))
         if known == MISSING and first_visit(c.seen, pair(goal, guard)):

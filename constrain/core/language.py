@@ -1,3 +1,4 @@
+# mypy: disable-error-code="empty-body"
 """The small subset of Python that the core is written in.
 
 A kernel is a function over integers, booleans and records, which numba compiles. Kernels hold no
@@ -30,9 +31,10 @@ class Record:
 
     address: int
     footprint: int  # bytes held, vectors included
-    free: Callable[[], None]  # release it, and its vectors
 
     def __init__(self, address: int = 0) -> None: ...
+    def free(self) -> None:
+        """Release it, and its vectors."""
 
 
 class Vec(Generic[T]):
@@ -44,12 +46,16 @@ class Vec(Generic[T]):
     address: int  # of its `containers.Header`
     data: int
     size: int  # may be lowered
-    push: Callable[[T], None]
-    pop: Callable[[], T]
-    add: Callable[[], int]  # append a zeroed element, and give its index
-    resize: Callable[[int], None]  # new elements are zeroed
-    __getitem__: Callable[[int], T]
-    __setitem__: Callable[[int, T], None]
+
+    def __getitem__(self, index: int) -> T: ...
+    def __setitem__(self, index: int, value: T) -> None: ...
+    def push(self, value: T) -> None: ...
+    def pop(self) -> T: ...
+    def add(self) -> int:
+        """Append a zeroed element, and give its index."""
+
+    def resize(self, size: int) -> None:
+        """New elements are zeroed."""
 
 
 class Pointer:
@@ -57,14 +63,18 @@ class Pointer:
 
     element: Any
     address: int
-    __getitem__: Callable[[int], int]
-    __setitem__: Callable[[int, int], None]
 
     def __init__(self, address: int) -> None: ...
+    def __getitem__(self, index: int) -> int: ...
+    def __setitem__(self, index: int, value: int) -> None: ...
 
 
 class Bytes(Pointer):
     element = U8
+
+
+class Int16s(Pointer):
+    element = I16
 
 
 class Int32s(Pointer):

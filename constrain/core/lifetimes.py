@@ -20,6 +20,7 @@ from .primitives import (
 )
 from .records import Arena, Lexicon, Shelf, Table, Trie
 from .shelf import SHELF_BYTES
+from .spans import survey
 from .trie import add_entry, build_trie
 
 
@@ -37,7 +38,7 @@ def new_lexicon(
     lexicon.size = size
     lexicon.words = (size + 31) >> 5
     lexicon.seed = seed
-    lexicon.drops_space = drops_space
+    lexicon.drops_space = drops_space != 0
     lexicon.blob.resize(starts[size])
     copy_bytes(lexicon.blob.data, blob, starts[size])
     lexicon.offsets.resize(size + 1)
@@ -51,6 +52,7 @@ def new_lexicon(
         if starts[token] != starts[token + 1]:
             add_entry(trie, token, starts[token + 1] - starts[token])
     build_trie(lexicon, trie)
+    survey(trie)
     lexicon.longest = trie.nodes[0].height
     singles = 0
     for child in range(trie.nodes[0].child, trie.nodes[0].child + trie.nodes[0].children):

@@ -84,7 +84,7 @@ def read_literal(r: Reader) -> int:
 def read_automaton(r: Reader) -> int:
     """Its states are made first, and described by their labels, as their bodies name each other."""
     a, count, code = r.arena, word(r), r.code
-    key, looks = a.lexicon.seed, 0
+    key, looks = a.lexicon.seed, False
     for _ in range(count):
         part = a.exprs[r.values[word(r)]]
         key, looks = mix(key, part.hash), looks | part.looks
@@ -228,7 +228,7 @@ def read_symbol(r: Reader, opcode: int) -> int:
     a, has_tokens = r.arena, r.special_tokens != 0
     if opcode == op.LEXEME:
         e, compared, limit = r.values[word(r)], word(r), word(r)
-        return lexeme_for(a, e, compared, limit if has_tokens else UNBOUNDED, MISSING)
+        return lexeme_for(a, e, compared != 0, limit if has_tokens else UNBOUNDED, MISSING)
     number = word(r)
     if opcode == op.CALL:
         r.rules.push(add_symbol(a))

@@ -45,6 +45,7 @@ class Node(Record):
     children: I16
     depth: I16
     height: I16
+    characters: I16  # begun on the way here
 
 
 class Stop(Record):
@@ -66,6 +67,8 @@ class Trie(Record):
     labels: Vec[U8]  # by node: the byte that leads to it
     tokens: Vec[I32]  # by entry
     lengths: Vec[I16]  # by entry: how many of the token's last bytes it spells
+    groups: Vec[int]  # by stop, in a vocabulary's own trie: those of the bytes below it
+    characters: Vec[I16]  # by entry, likewise
     generation: int  # 0 for whole tokens, 1 for their ends, 2 for the ends of those, and so on
 
 

@@ -88,7 +88,8 @@ def fill_row(a: Arena, state: int, left: int, mask: PyObject, row: int) -> int:
         if view.dimensions == 2 and view.item_bytes == 4 and code[0] == _INT and code[1] == 0:
             shape, strides = Int64s(view.shape), Int64s(view.strides)
             if 0 <= row < shape[0] and shape[1] >= a.lexicon.words and strides[1] == 4:
-                done = fill_at(a, state, left, view.data + row * strides[0], shape[1])
+                fill_at(a, state, left, view.data + row * strides[0], shape[1])
+                done = True
         release_buffer(view.address)
     view.free()
     return done

@@ -173,7 +173,7 @@ def _declared(value: Any) -> Any:
 
 
 def _python_wrapper(function: Any) -> str:
-    """A METH_FASTCALL function round an entry: a tenth of the cost of a call through ctypes."""
+    """A METH_FASTCALL function round an entry, so that Python calls it as it does a builtin."""
     parameters, _ = _hints(function)
     unpack = ""
     for i, hint in enumerate(parameters):

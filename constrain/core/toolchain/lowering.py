@@ -156,7 +156,7 @@ def _write(builder: Any, address: Any, offset: int, hint: Any, value: Any) -> No
 
 
 def _element(builder: Any, vector: Any, index: Any, hint: Any) -> Any:
-    if config.BOUNDSCHECK:
+    if config.BOUNDSCHECK:  # type: ignore[attr-defined]
         size = _read(builder, vector, SIZE, int)
         _call(builder, "core.check_index", ir.VoidType(), index, size)
     return builder.add(_read(builder, vector, DATA, int), builder.mul(index, WORD(_size(hint))))
@@ -179,7 +179,7 @@ def _field(kind: Handle, name: str) -> tuple[int, Any] | None:
 class _Attributes(templates.AttributeTemplate):
     key = Handle
 
-    def generic_resolve(self, kind: Handle, name: str) -> Any:
+    def generic_resolve(self, kind: Handle, name: str) -> Any:  # type: ignore[override]
         if field := _field(kind, name):
             return numba_type(field[1])
         if name in ("address", "footprint"):
