@@ -14,7 +14,7 @@ BOOKS = [
     ("Dracula", "Bram Stoker", 1897, 8.25),
 ]
 QUESTIONS = [
-    "What is the average price where the year is less than 1850?",
+    "Which authors have a year less than 1850?",
     "Which titles have a year greater than 1850?",
 ]
 

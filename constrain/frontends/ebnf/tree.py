@@ -7,12 +7,12 @@ counter in `x? x? x?` and in `(x (x (x)?)?)?`.
 from __future__ import annotations
 
 import enum
-import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from .. import expressions
 from ..expressions import MAX_COUNT, Expr
+from ..interning import interned
 from ..rules import Symbol
 
 # A lexeme stays within these; what lies above it goes to the parser, which has no such limits.
@@ -59,7 +59,7 @@ class Node:
     weight: int  # Its leaves, were it written out.
     size: int  # The same, with one for each lexeme.
 
-    def __init__(self, kind: Kind, parts: tuple[Node, ...], data: Any) -> None:
+    def __init__(self, kind: Kind, parts: tuple[Node, ...], data: Any = None) -> None:
         self.kind, self.parts, self.data = kind, parts, data
         self.expr: Expr | None = None  # Filled by `lexemes.expression`.
         if kind is TERMINAL or kind is OPAQUE or kind is CALL:
@@ -91,16 +91,7 @@ class Node:
 
 Rules: TypeAlias = dict[Hashable, Node]
 
-_nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
-
-
-def _make(kind: Kind, parts: tuple[Node, ...], data: Any = None) -> Node:
-    key = (kind, parts, data)
-    node = _nodes.get(key)
-    if node is None:
-        node = _nodes[key] = Node(kind, parts, data)
-    return node
-
+_make = interned(Node)
 
 EMPTY = _make(SEQUENCE, ())
 NOTHING = _make(CHOICE, ())

@@ -212,4 +212,4 @@ class _Lines:
             if _is_block(node.data):
                 role, pairs = "deeper", [(OWED, DEDENTED), (OWED, ENDED)]
             return {pair: tree.call(_Name(role, node.data, pair)) for pair in pairs}
-        return composed(node, parts, _Line)
+        return composed(node, parts, list(_Line))

@@ -1,0 +1,34 @@
+"""One object for equal arguments, so that `is` compares trees. Objects die with their last user."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Made = TypeVar("Made")
+
+# Without it, a thread could keep an object that another then replaces in the table.
+_lock = threading.RLock()
+
+
+def interned(kind: Callable[..., Made]) -> Callable[..., Made]:
+    made: weakref.WeakValueDictionary[Any, Made] = weakref.WeakValueDictionary()
+
+    def make(*arguments: Any) -> Made:
+        found = made.get(arguments)
+        if found is None:
+            found = kind(*arguments)
+            with _lock:
+                found = made.setdefault(arguments, found)
+        return found
+
+    return make
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )

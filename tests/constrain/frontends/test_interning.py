@@ -1,0 +1,22 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from constrain.frontends.interning import interned
+
+
+class Slow:
+    def __init__(self, name):
+        time.sleep(0.01)
+
+
+def test_threads_that_make_one_thing_at_once_get_one_object():
+    make, barrier = interned(Slow), threading.Barrier(4)
+
+    def work(name):
+        barrier.wait()
+        return make(name)
+
+    with ThreadPoolExecutor(4) as pool:
+        made = list(pool.map(work, "aaab"))
+    assert made[0] is made[1] is made[2] is make("a") is not made[3]
