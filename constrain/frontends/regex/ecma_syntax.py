@@ -153,7 +153,7 @@ class _Reader:
             self.refuse(start, HUGE_COUNT)
         if high is not None and high < low:
             self.refuse(start, "the counts are out of order; put the smaller first")
-        return low, high
+        return low, None if high is None or high > MAX_COUNT else high
 
     def open_group(self) -> None:
         start = self.at

@@ -138,7 +138,7 @@ class _Reader:
     def repeat(self, opcode: Any, low: int, high: int, body: Node) -> Node:
         if low > MAX_COUNT:
             raise refusal(self.pattern, offsets(self.pattern, "count")[0], HUGE_COUNT)
-        bound = None if high == _parser.MAXREPEAT else high
+        bound = None if high > MAX_COUNT else high  # No text is that long.
         if opcode is _parser.POSSESSIVE_REPEAT:
             copy = self.atomic(body, "possessive", self.count("possessive"))
             return possessive(copy, low, bound, self.work)
