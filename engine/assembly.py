@@ -61,7 +61,9 @@ def assemble(
 
     runner, masks = model.runner, Masks(vocabulary, device)
     share = _CPU_SHARE if device.type == "cpu" else _GPU_SHARE
-    drafter = draft and DraftModel(draft, masks, model.width, max_batch_tokens, Costs(share))
+    drafter = None
+    if draft is not None:
+        drafter = DraftModel(draft, masks, model.width, max_batch_tokens, Costs(share))
     width = min(model.width, runner.embeddings)
     speculator = Speculator(
         Speller(vocabulary), Costs(share), drafter, width=width, enabled=runner.paged

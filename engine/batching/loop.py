@@ -60,7 +60,9 @@ class Loop:
             self._open.add(request)
         if not self.is_this_thread:
             dismiss_team()
-        request.future.add_done_callback(lambda f: f.cancelled() and self._inbox.put(request))
+        request.future.add_done_callback(
+            lambda future: self._inbox.put(request) if future.cancelled() else None
+        )
         if isinstance(request, Generation) and request.constraints:
             self._uncompiled.put(request)
         else:

@@ -73,7 +73,7 @@ class Bucket:
         self.key_slots = upload(slots.ravel(), device)  # [size * keys]
         # Of the queries in the packed row, and of their outputs: [size * queries], or a slice.
         self.sources: slice | torch.Tensor = slice(sources[0, 0], sources[0, 0] + sources.size)
-        self.targets = self.sources
+        self.targets: slice | torch.Tensor = self.sources
         if (sources != targets).any() or (np.diff(sources.ravel()) != 1).any():
             self.sources, self.targets = (upload(e.ravel(), device) for e in (sources, targets))
 

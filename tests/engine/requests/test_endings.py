@@ -1,17 +1,20 @@
 """How a text ends and how it is streamed: stop strings, stop tokens, and the budget."""
 
+import itertools
 import json
 import random
+import re
 
 import jsonschema
 import pydantic
 import pytest
 import torch
+import transformers
 from constrain.engine import Settings
 from constrain.engine.requests.text import Text
 
 from constrain import Choice, ConstraintError, JsonSchema, Regex
-from tests.engine.tiny import END, bigram_model, logits_of, token
+from tests.engine.tiny import END, bigram_model, logits_of, tiny_model, token
 
 
 class Person(pydantic.BaseModel):
@@ -134,3 +137,22 @@ def test_each_candidate_has_its_own_stream(tiny_engine):
         own = [delta for delta in deltas if delta.index == candidate.index]
         assert "".join(delta.text for delta in own) == candidate.text
         assert [each for delta in own for each in delta.token_ids] == candidate.token_ids
+
+
+def test_the_space_that_sentencepiece_drops_from_a_first_token(make_engine):
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    merges = [("▁", "a"), ("▁", "b"), ("a", "b"), ("▁a", "b"), ("▁", "▁")]
+    pieces += ["▁", "a", "b", *map("".join, merges)]
+    tokenizer = transformers.LlamaTokenizer(
+        vocab={piece: number for number, piece in enumerate(pieces)}, merges=merges
+    )
+    engine = make_engine(tiny_model(vocab_size=len(pieces)), tokenizer=tokenizer)
+    openings = set()
+    for pattern, forward in itertools.product(["ab (a|é| b)+", " ?[ab ]{3}"], [False, True]):
+        settings = Settings(logits_processor=Regex(pattern), n=12, seed=0, fast_forward=forward)
+        settings.max_tokens = 12
+        for each in engine.generate("a", settings).candidates:
+            assert re.fullmatch(pattern, each.text)
+            assert each.text == tokenizer.decode(each.token_ids, skip_special_tokens=True)
+            openings.add(pieces[each.token_ids[0]])
+    assert {"▁ab", "ab"} <= openings
