@@ -38,14 +38,15 @@ class TooComplex(Exception):
 class Work:
     """The steps that one pattern may still take. A step is a few microseconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int | None = None) -> None:
+        self.limit = limit or MAX_WORK
         self.spent = 0
 
     def spend(self, steps: int = 1) -> None:
         self.spent += steps
-        if self.spent > MAX_WORK:
+        if self.spent > self.limit:
             raise TooComplex(
-                f"the pattern takes more than the limit of {MAX_WORK:,} steps to resolve; use "
+                f"the pattern takes more than the limit of {self.limit:,} steps to resolve; use "
                 "fewer or shorter lookbehinds, atomic groups, conditions and Unicode classes"
             )
 

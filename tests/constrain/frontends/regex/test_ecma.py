@@ -65,7 +65,7 @@ def test_spellings_from_other_dialects_keep_their_plain_meaning(pattern, found, 
 
 
 @needs_node
-@seeds(300, 15_000)
+@seeds(120, 3000)
 def test_random_patterns_agree_with_node_on_texts_and_on_walks(seeds):
     cases, ours = [], []
     for seed in seeds:

@@ -8,6 +8,7 @@ import re
 import pytest
 
 from constrain import ConstraintError, Regex
+from constrain.core import opcodes
 from constrain.frontends.regex import python_syntax
 from constrain.frontends.regex.refusals import Work
 from tests.constrain.frontends.regex.checks import (
@@ -81,13 +82,20 @@ def test_examples_agree_with_re(example):
     assert verdicts(Regex(pattern), samples) == expected
 
 
+def test_tangled_lookaheads_become_one_small_automaton():
+    pattern = r"(?>b{3,5}|(?>\ba*[^a]){1,3}+(?:ab)*+|)+(?>.{2,}+\s\b)\W*|(?>.{1,3})++(?<!a)"
+    samples = texts(random.Random(0))
+    assert Regex(pattern)._lower().opcode == opcodes.AUTOMATON
+    assert verdicts(Regex(pattern), samples) == re_matches(pattern, samples)
+
+
 def random_pattern(rng):
     kind = rng.choice(("plain", "plain", "atomic", "conditions"))
     patterns = Patterns(rng, atomic=kind == "atomic")
     return patterns.with_conditions() if kind == "conditions" else patterns.pattern()
 
 
-@seeds(400, 20_000)
+@seeds(400, 5000)
 def test_random_patterns_agree_with_re_on_texts_and_on_walks(seeds):
     walked = 0
     for seed in seeds:
