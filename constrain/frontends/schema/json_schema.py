@@ -25,7 +25,7 @@ class _Identity:
 
 
 @functools.lru_cache(maxsize=_CACHED_SCHEMAS)
-def _kept(identity: _Identity) -> dict[str, Any]:
+def _kept(cls: type, identity: _Identity) -> dict[str, Any]:
     """A place for the attributes of a constraint, as a server meets the same schemas again."""
     return {}
 
@@ -62,7 +62,7 @@ class JsonSchema(Constraint):
             python_type is not None,
         )
         self._identity = identity = _Identity(source, python_type)
-        kept = _kept(identity) if source.size() <= _LARGEST_CACHED else {}
+        kept = _kept(type(self), identity) if source.size() <= _LARGEST_CACHED else {}
         if kept:
             self.__dict__.update(kept)
             return

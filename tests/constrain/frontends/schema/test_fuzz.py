@@ -3,7 +3,9 @@
 import functools
 import itertools
 import json
+import os
 import random
+import time
 
 import pytest
 
@@ -17,7 +19,6 @@ from tests.constrain.frontends.schema.random_schemas import (
     damaged,
     random_case,
 )
-from tests.support import seeds
 
 _LIKELY = b'"]}],:abc1x02'
 
@@ -94,18 +95,6 @@ def compare_with_oracle(kind, seed):
     return True
 
 
-@pytest.mark.parametrize(("kind", "step"), [("any", 1), ("scarce", 3), ("tagged", 10)])
-@seeds(400, 50_000)
-def test_random_schemas_agree_with_jsonschema(kind, step, seeds):
-    compared = 0
-    for seed in seeds[::step]:
-        try:
-            compared += compare_with_oracle(kind, seed)
-        except (AssertionError, json.JSONDecodeError) as error:
-            pytest.fail(f"seed {seed}, {random_case(kind, random.Random(seed))[0]}: {error}")
-    assert compared > 0.9 * len(seeds) / step
-
-
 def garbled(rng, text):
     """`text`, with a piece cut out, copied from elsewhere, or made up."""
     start, origin = rng.randrange(len(text)), rng.randrange(len(text))
@@ -115,21 +104,48 @@ def garbled(rng, text):
     return text[:start] + piece + text[start + rng.choice([0, 0, 1, 9]) :]
 
 
-@seeds(1_000, 250_000)
-def test_a_damaged_schema_is_compiled_or_refused_with_its_place(seeds):
-    refused = 0
-    for seed in seeds:
-        rng = random.Random(seed)
-        schema = RandomSchema(rng).root
-        source = damaged(rng, schema) if seed % 2 else garbled(rng, json.dumps(schema))
-        try:
-            constraint = JsonSchema(source, property_order=rng.choice(["schema", "any"]))
-            assert all(pointer.startswith("#") for pointer, _ in constraint.annotations)
-            constraint.matches("{}")
-        except ConstraintError as error:
-            assert str(error).startswith(("#", "line")), f"seed {seed}: {error}"
-            refused += 1
-            continue
-        for text in walked_texts(constraint, json_vocabulary(), rng, 1, (20,)):
-            constraint.parse(text)
-    assert 0.2 < refused / len(seeds) < 0.8
+def compile_damaged(seed):
+    """False if the schema is refused, which must be with its place."""
+    rng = random.Random(seed)
+    schema = RandomSchema(rng).root
+    source = damaged(rng, schema) if seed % 2 else garbled(rng, json.dumps(schema))
+    try:
+        constraint = JsonSchema(source, property_order=rng.choice(["schema", "any"]))
+        assert all(pointer.startswith("#") for pointer, _ in constraint.annotations)
+        constraint.matches("{}")
+    except ConstraintError as error:
+        assert str(error).startswith(("#", "line")), error
+        return False
+    for text in walked_texts(constraint, json_vocabulary(), rng, 1, (20,)):
+        constraint.parse(text)
+    return True
+
+
+def try_seed(kind, seed):
+    try:
+        return compile_damaged(seed) if kind == "damaged" else compare_with_oracle(kind, seed)
+    except Exception as error:
+        error.add_note(f"in try_seed({kind!r}, {seed})")
+        raise
+
+
+@pytest.mark.parametrize(("kind", "count"), [("any", 400), ("scarce", 130), ("tagged", 40)])
+def test_random_schemas_agree_with_jsonschema(kind, count):
+    assert sum(try_seed(kind, seed) for seed in range(count)) > 0.9 * count
+
+
+def test_a_damaged_schema_is_compiled_or_refused_with_its_place():
+    assert 200 < sum(try_seed("damaged", seed) for seed in range(1_000)) < 800
+
+
+@pytest.mark.slow
+def test_for_as_long_as_asked():
+    """FUZZ_SECONDS says how long, and FUZZ_SEED where to start."""
+    deadline = time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 60))
+    first = int(os.environ.get("FUZZ_SEED", 1_000))
+    kinds = itertools.cycle(["any"] * 6 + ["scarce"] * 3 + ["tagged"] + ["damaged"] * 21)
+    for seed, kind in enumerate(kinds, first):
+        try_seed(kind, seed)
+        if time.monotonic() > deadline:
+            print(f"{seed - first + 1} schemas")
+            break
