@@ -8,6 +8,7 @@ import collections
 import faulthandler
 import functools
 import random
+import signal
 import sys
 import time
 import traceback
@@ -33,6 +34,18 @@ CHECKS = {
 }
 
 
+class OracleTooSlow(BaseException):
+    """Lark itself can take minutes on a random grammar."""
+
+
+def give_up_on_the_oracle(signal_number, frame):
+    packages = {
+        own.f_globals.get("__name__", "").split(".")[0] for own, _ in traceback.walk_stack(frame)
+    }
+    if "lark" in packages and "constrain" not in packages:
+        raise OracleTooSlow
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60)
@@ -40,6 +53,7 @@ def main():
     parser.add_argument("--only", default="", help="take the checks whose name starts with this")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    signal.signal(signal.SIGVTALRM, give_up_on_the_oracle)
     spent = {name: 0.0 for name in CHECKS if name.startswith(args.only)}
     runs, failures = collections.Counter(), 0
     deadline = time.monotonic() + args.seconds
@@ -48,8 +62,11 @@ def main():
         seed, began = args.seed + runs[name], time.process_time()
         print(f"{name}, seed {seed}".ljust(40), end="\r", file=sys.stderr, flush=True)
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        signal.setitimer(signal.ITIMER_VIRTUAL, SLOW_SECONDS - 1, 0.1)
         try:
             CHECKS[name](seed)
+        except OracleTooSlow:
+            runs["given up on Lark"] += 1
         except Exception:
             failures += 1
             print(f"FAILED: {name}, seed {seed}", traceback.format_exc(-3), sep="\n", flush=True)
@@ -58,6 +75,7 @@ def main():
             print(f"slow: {name}, seed {seed}, {took:.0f} s", flush=True)
         spent[name] += took
         runs[name] += 1
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     print(f"{failures} failures from seed {args.seed}; runs: {dict(runs)}")
     sys.exit(bool(failures))
 

@@ -42,7 +42,8 @@ def random_body(rng, depth):
     branches = (
         " ".join(item() for _ in range(rng.randint(1, 3))) for _ in range(rng.randint(1, 2))
     )
-    return " | ".join(branches)
+    body = " | ".join(branches)
+    return body if len(body) <= 120 else random_body(rng, depth)  # Lark multiplies it out.
 
 
 def compare_with_the_indenter(seed):
@@ -64,7 +65,7 @@ def compare_with_the_indenter(seed):
         texts += [*walks, *(mutated(walk, rng, alphabet) for walk in walks * 3)]
         tokens = constraint._reader.tree_maker().scanner.tokens(walks[0])
         assert [t.type for t in tokens] == [t.type for t in stock.lex(walks[0])], source
-    for text in texts:
+    for text in (text for text in texts if len(text) <= 30):
         try:
             expected = bool(stock.parse(text))
             with_blocks += any(token.type == "_INDENT" for token in stock.lex(text))
