@@ -13,6 +13,7 @@ from typing import Any
 
 from . import drafts
 from .assertions import Assertions, expect, expect_names, shown
+from .exactly_one import exactly_one
 from .formulas import (
     ALL,
     ALL_VALUES,
@@ -22,6 +23,7 @@ from .formulas import (
     NO_VALUES,
     NOT,
     OBJECT,
+    ONE,
     SCHEMA,
     STRING,
     TRUE,
@@ -225,14 +227,20 @@ class Reader:
             parts.append(_by_type(self._conditional, three))
         about_keys = self._dependencies(schema, keywords, applied)
         if "propertyNames" in keywords:
-            reader = self._key_reader
-            names = reader.values(reader.subschema(schema["propertyNames"], node, "propertyNames"))
-            about_keys.append(algebra.every(algebra.negate(names[STRING]), FALSE))
+            about_keys.append(algebra.every(algebra.negate(self._allowed_keys(node)), FALSE))
         if about_keys:
             parts.append((*ALL_VALUES[:OBJECT], algebra.all_of(about_keys)))
         if not keywords.isdisjoint(drafts.UNEVALUATED):
             parts.append(self._unevaluated.read(node, keywords))
         return _by_type(algebra.all_of, [part for part in parts if part != ALL_VALUES] or [own])
+
+    def _allowed_keys(self, node: Node) -> Formula:
+        """With every ONE written as a union, as nothing later looks for one inside an atom."""
+        algebra, reader = self._algebra, self._key_reader
+        names = reader.values(reader.subschema(node.value["propertyNames"], node, "propertyNames"))
+        return algebra.rewrite(
+            names[STRING], ONE, lambda one: exactly_one(algebra, one.args, reader.values)
+        )
 
     @functools.cached_property
     def _key_reader(self) -> Reader:

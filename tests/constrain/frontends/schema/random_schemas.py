@@ -38,8 +38,12 @@ def random_value(rng, kind=None, depth=2):
 
 
 class RandomSchema:
-    def __init__(self, rng):
+    def __init__(self, rng, few_keywords=False):
+        """With `few_keywords`, the same two of each group meet again and again."""
         self.rng = rng
+        self.groups = {name: words.split() for name, words in _GROUPS.items()} | {"logic": _LOGIC}
+        if few_keywords:
+            self.groups = {name: rng.sample(words, 2) for name, words in self.groups.items()}
         self.uri = rng.choice(DRAFTS)
         self.old, self.draft4 = "draft-" in self.uri, "draft-04" in self.uri
         self.kind = rng.choice(["number", "string", "array", "array", "object", "object", "object"])
@@ -65,11 +69,11 @@ class RandomSchema:
 
     def node(self, kind, depth, inside):
         rng, schema = self.rng, {}
-        keywords = _GROUPS[kind].split() if depth > 0 or kind in ("number", "string") else []
+        keywords = self.groups[kind] if depth > 0 or kind in ("number", "string") else []
         for _ in range(rng.choice([1, 1, 2, 2, 3, 4])):
             chance = rng.random()
             if chance < 0.3 and depth > 0:
-                schema |= self.logic(rng.choice(_LOGIC), kind, depth, inside)
+                schema |= self.logic(rng.choice(self.groups["logic"]), kind, depth, inside)
             elif chance < 0.85 and keywords:
                 schema |= self.assertion(rng.choice(keywords), depth)
             elif chance < 0.94:
@@ -220,7 +224,7 @@ def random_case(kind, rng):
     if kind == "scarce":
         schema = scarce_schema(rng, rng.choice([1, 2, 2, 3]))
         return schema, lambda: scarce_value(rng, schema)
-    made = RandomSchema(rng)
+    made = RandomSchema(rng, few_keywords=kind == "few")
     return made.root, lambda: random_value(rng, made.kind if rng.random() < 0.9 else None)
 
 

@@ -73,7 +73,7 @@ def compare_with_oracle(kind, seed):
         any_order = JsonSchema(schema, property_order="any")
         ordered = JsonSchema(schema, whitespace="compact")
     except ConstraintError as error:
-        assert "uniqueItems" in str(error) or "limit" in str(error)
+        assert "uniqueItems" in str(error) or "the limit of" in str(error), error
         return False
     possible = has_text(any_order)
     assert has_text(ordered) == possible
@@ -129,7 +129,9 @@ def try_seed(kind, seed):
         raise
 
 
-@pytest.mark.parametrize(("kind", "count"), [("any", 400), ("scarce", 130), ("tagged", 40)])
+@pytest.mark.parametrize(
+    ("kind", "count"), [("any", 300), ("few", 200), ("scarce", 130), ("tagged", 40)]
+)
 def test_random_schemas_agree_with_jsonschema(kind, count):
     assert sum(try_seed(kind, seed) for seed in range(count)) > 0.9 * count
 
@@ -143,7 +145,7 @@ def test_for_as_long_as_asked():
     """FUZZ_SECONDS says how long, and FUZZ_SEED where to start."""
     deadline = time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 60))
     first = int(os.environ.get("FUZZ_SEED", 1_000))
-    kinds = itertools.cycle(["any"] * 6 + ["scarce"] * 3 + ["tagged"] + ["damaged"] * 21)
+    kinds = itertools.cycle(["any", "few"] * 4 + ["scarce"] * 3 + ["tagged"] + ["damaged"] * 19)
     for seed, kind in enumerate(kinds, first):
         try_seed(kind, seed)
         if time.monotonic() > deadline:

@@ -56,6 +56,11 @@ CASES = {
         ["a", "x"],
         ["b", "c", "xa", "d"],
     ),
+    "propertyNames with oneOf": (
+        {"propertyNames": {"oneOf": [{"pattern": "^a"}, {"minLength": 2}]}},
+        [{"a": 1, "bb": 2}],
+        [{"ab": 1}, {"b": 1}],
+    ),
     "propertyNames that refers to its own schema": (
         {"propertyNames": {"$ref": "#"}, "maxLength": 2},
         [{"ab": 1}, "ab"],
