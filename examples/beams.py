@@ -2,8 +2,9 @@
 
 import math
 
-import constrain
 from constrain.engine import Engine, Settings
+
+import constrain
 
 engine = Engine("HuggingFaceTB/SmolLM2-135M-Instruct")
 date = constrain.Regex(r" (January|April|July|October) [1-9][0-9]?, (19|20)[0-9]{2}")

@@ -1,7 +1,8 @@
 """One batch, in which each request has its own constraint and settings."""
 
-import constrain
 from constrain.engine import Engine, Settings
+
+import constrain
 
 colours = constrain.JsonSchema({"type": "array", "items": {"type": "string"}, "maxItems": 3})
 year = constrain.Regex(r"[12][0-9]{3}")
