@@ -7,16 +7,17 @@ vocabulary is under a budget always, since only a plan shows that a token is no 
 from __future__ import annotations
 
 from .canvas import paint_word, ready_canvas, store_mask, write_mask
-from .containers import MISSING, Map, get, put
+from .containers import MISSING, Map, get, has_byte, put
 from .costs import IMPOSSIBLE, plus
 from .distances import start_measuring
 from .expressions import hash_of
 from .language import I32, Int32s, Record, Vec, kernel
 from .masks import make_mask, mask_of
+from .parser import body_of
 from .plans import cost_within, plan_of
 from .records import DEAD, FINISHED, NOTHING, Arena
 from .salts import BUDGET
-from .states import advance
+from .states import advance, step
 from .sweep import sweep
 
 NO_BUDGET = 1 << 62
@@ -61,14 +62,28 @@ def price_of(a: Arena, p: Pricing, state: int, token: int, landing: int) -> int:
 
 
 @kernel
-def forces_new_value(a: Arena, state: int) -> bool:
-    """Whether the plan from here starts a value that must differ from those seen."""
-    while a.states[state].plan != MISSING:
-        for index in range(a.states[state].begin, a.states[state].end):
-            thread = a.threads[index]
-            if thread.watch != NOTHING:
+def is_watched(a: Arena, state: int, byte: int) -> bool:
+    """Whether `byte` may be part of a value that must differ from those seen."""
+    for index in range(a.states[state].begin, a.states[state].end):
+        thread = a.threads[index]
+        if thread.watch != NOTHING:
+            return True
+        for goal in range(a.rows[thread.row].begin, a.rows[thread.row].end):
+            if a.goals[goal].watch != NOTHING and has_byte(a.exprs[body_of(a, goal)].first, byte):
                 return True
-        state = advance(a, state, a.states[state].plan)
+    return False
+
+
+@kernel
+def forces_new_value(a: Arena, state: int) -> bool:
+    """Whether the plan from here writes such a value."""
+    while a.states[state].plan != MISSING:
+        token, inside = a.states[state].plan, state
+        for index in range(a.lexicon.offsets[token], a.lexicon.offsets[token + 1]):
+            if is_watched(a, inside, a.lexicon.blob[index]):
+                return True
+            inside = step(a, inside, a.lexicon.blob[index], False)
+        state = advance(a, state, token)
     return False
 
 

@@ -1,7 +1,7 @@
 """The length of the shortest way from each position of the grammar to the end of its rule.
 
 At load the costs only tell nothing from something from impossible, which prunes the grammar. They
-become true lengths when a budget or a guard first needs them.
+become true lengths when a budget first needs them, or at once where there are guards.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from .opcodes import DISTINCT, NO_SYMBOL, UNBOUNDED
 from .records import ANYTHING, Arena
 
 IMPOSSIBLE = 1 << 60
-PENALTY = 1 << 40  # for each guard on the way: below it, a distance is the length of a real text
+PENALTY = 1 << 40  # for each guard on the way: below it, a cost is the length of a real text
 
 # The parts of a listing, which are the edges of its first position.
 ITEM = 0
@@ -102,6 +102,12 @@ def listing_cost(a: Arena, position: int, tally: int) -> int:
         total = plus(total, heap_pop(a.frontier))
         spares -= 1
     return plus(total, times(item, spares))
+
+
+@kernel
+def cost_from(a: Arena, position: int, tally: int) -> int:
+    here = a.positions[position]
+    return listing_cost(a, position, tally) if here.listing else here.cost
 
 
 @kernel

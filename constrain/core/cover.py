@@ -10,10 +10,11 @@ from __future__ import annotations
 
 from .canvas import paint_node, paint_table, suspect
 from .containers import BYTE_VALUES, MISSING, count_common, first_visit, has_byte, pair
-from .costs import PENALTY, plus
+from .costs import plus
 from .derivatives import derive, head_of, next_first, one_fewer, tail_of, under_guard
 from .distances import beyond_lexeme
 from .expressions import either, hash_of, is_exclusion, make_cat, make_group
+from .guards import within_guarded
 from .language import kernel
 from .liveness import alive, text_length
 from .parser import body_of, guard_of, opening_of, scan
@@ -136,8 +137,10 @@ def cover_bytewise(a: Arena, trie: Trie, node: int, goal: int, head: int, tail: 
         rest = make_cat(a, derive(a, head, trie.labels[child]), tail)
         if lives(a, goal, rest, 0, NOTHING) if looks else alive(a, rest):
             paint_node(a, trie, child)
-            if a.measured:
-                note_reach(a, goal, PENALTY if a.exprs[rest].looks else a.exprs[rest].witness)
+            if a.exprs[rest].looks:
+                a.reach = max(a.reach, within_guarded(a, goal, rest, True))
+            elif a.measured:
+                note_reach(a, goal, a.exprs[rest].witness)
             cover_on(a, trie, child, goal, rest)
         child = next_child(trie, node, child, a.exprs[head].first)
 

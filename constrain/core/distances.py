@@ -1,19 +1,20 @@
 """How many bytes it takes to finish the text from a goal, a thread or a state.
 
-A distance is exact where no guard or seen value is in the way. Those add a penalty or some spare
+A distance is the length of a real text unless a seen value is in the way. Those add some spare
 bytes, and whoever follows distances downhill must be ready to search round them.
 """
 
 from __future__ import annotations
 
 from .containers import MISSING
-from .costs import IMPOSSIBLE, PENALTY, listing_cost, measure_grammar, plus, spare_of
+from .costs import IMPOSSIBLE, cost_from, measure_grammar, plus, spare_of
 from .derivatives import under_guard
+from .guards import after_guarded, within_guarded
 from .language import kernel
 from .liveness import text_length
 from .opcodes import UNBOUNDED
-from .parser import guard_of, scan
-from .records import ANYTHING, NOTHING, ROOT, UNKNOWN_TEXT, Arena
+from .parser import guard_of
+from .records import NOTHING, ROOT, Arena
 
 
 @kernel
@@ -28,8 +29,7 @@ def best_wait(a: Arena, goal: int) -> int:
     best, index = IMPOSSIBLE, a.goals[goal].first_wait
     while index != 0:
         wait = a.waits[index]
-        here = a.positions[wait.position]
-        rest = listing_cost(a, wait.position, wait.tally) if here.listing else here.cost
+        rest = cost_from(a, wait.position, wait.tally)
         best = min(best, plus(rest, a.goals[wait.frame].after))
         index = wait.sibling
     return plus(best, spare_of(a, a.goals[goal].symbol))
@@ -60,12 +60,13 @@ def through_goal(a: Arena, goal: int, guard: int) -> int:
     """The distance from before the goal's lexeme. IMPOSSIBLE for a rule."""
     symbol = a.symbols[a.goals[goal].symbol]
     if symbol.token != MISSING:
-        return plus(1, after_goal(a, goal)) if a.exprs[guard].nullable else IMPOSSIBLE
-    lex = under_guard(a, guard, symbol.body)
-    if lex == NOTHING:
+        return plus(1, beyond_lexeme(a, goal)) if a.exprs[guard].nullable else IMPOSSIBLE
+    if symbol.body == NOTHING:
         return IMPOSSIBLE
+    if a.guarded:
+        return within_guarded(a, goal, under_guard(a, guard, symbol.body), False)
     after = after_goal(a, goal)
-    return plus(max(symbol.cost, 1) + (0 if lex == symbol.body else PENALTY), after)
+    return plus(max(symbol.cost, 1), after)
 
 
 @kernel
@@ -81,9 +82,7 @@ def row_distance(a: Arena, row: int, guard: int) -> int:
 @kernel
 def beyond_lexeme(a: Arena, goal: int) -> int:
     """The distance from the end of the goal's lexeme, with its guard."""
-    if guard_of(a, goal) == ANYTHING:
-        return after_goal(a, goal)
-    return row_distance(a, scan(a, goal, UNKNOWN_TEXT, True), guard_of(a, goal))
+    return after_guarded(a, goal, guard_of(a, goal)) if a.guarded else after_goal(a, goal)
 
 
 @kernel
@@ -92,8 +91,8 @@ def thread_distance(a: Arena, index: int) -> int:
     goal, lex = thread.goal, thread.lex
     if goal == ROOT:
         return row_distance(a, thread.row, lex)
-    if a.exprs[lex].looks:
-        return plus(PENALTY + max(a.exprs[lex].least, 1), after_goal(a, goal))
+    if a.guarded:
+        return within_guarded(a, goal, lex, False)
     length = text_length(a, lex, True)
     # Where the lexeme can end here, another thread stands for that.
     return IMPOSSIBLE if length == UNBOUNDED else plus(max(length, 1), beyond_lexeme(a, goal))

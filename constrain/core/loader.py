@@ -386,6 +386,7 @@ def prepare_arena(a: Arena) -> None:
     a.waits.add()
     a.goals.add()
     a.callers.add()
+    a.outcomes.add()
     close_row(a)  # NO_ROW
     add_state(a, 0)  # DEAD
     add_state(a, 0)  # FINISHED
@@ -406,6 +407,7 @@ def load_form(a: Arena, code: int, blob: int, special_tokens: int) -> int:
     r.free()
     if too_deep:
         return TOO_DEEP
+    a.measured = a.guarded
     measure_grammar(a)
     if a.gave_up:
         return TOO_HARD

@@ -20,7 +20,7 @@ from .containers import (
     pair,
     put,
 )
-from .costs import IMPOSSIBLE, PENALTY, plus
+from .costs import IMPOSSIBLE, PENALTY, plus, times
 from .derivatives import derive, next_cut, next_first
 from .distances import distance_of, start_measuring, thread_distance, through_goal
 from .expressions import hash_of, make_group, make_set
@@ -36,7 +36,8 @@ from .trie import next_child
 _LONGEST_PLAN = 100_000  # bytes. A longer way is priced at one token for each.
 _STEPS_FOR_A_TOKEN = 4000
 _MAX_DETOUR = 200_000  # states
-_MAX_GAPPY_DETOUR = 20_000
+_GAPPY_GREED = 4  # A gappy detour goes all the way, so the way ahead counts for more.
+_MAX_IDLE_SWEEPS = 200  # in a row that come no nearer, with a gappy vocabulary
 _PLAIN_BYTES_FROM = ord("0")  # Among equals these come first, so that a free text is readable.
 
 
@@ -136,8 +137,8 @@ def reach_state(a: Arena, d: Detour, state: int, parent: int, token: int) -> Non
         new.parent = parent
         new.token = token
         new.length = 0 if parent == MISSING else d.visits[parent].length + 1
-        steps = 0 if a.lexicon.gappy else new.length
-        heap_push(d.frontier, plus(distance_of(a, state), steps), index)
+        ahead = times(distance_of(a, state), _GAPPY_GREED if a.lexicon.gappy else 1)
+        heap_push(d.frontier, plus(ahead, new.length), index)
 
 
 @kernel
@@ -160,9 +161,12 @@ def detour(a: Arena, start: int) -> int:
     """
     d, gappy, found = Detour(), a.lexicon.gappy, DEAD
     reach_state(a, d, start, MISSING, MISSING)
-    while d.frontier.size > 0 and d.visits.size < (_MAX_GAPPY_DETOUR if gappy else _MAX_DETOUR):
+    nearest, idle = IMPOSSIBLE, 0
+    while d.frontier.size > 0 and d.visits.size < _MAX_DETOUR and idle < _MAX_IDLE_SWEEPS:
         index = heap_pop(d.frontier)
         state = d.visits[index].subject
+        idle = idle + 1 if gappy and distance_of(a, state) >= nearest else 0
+        nearest = min(nearest, distance_of(a, state))
         planned = a.states[state].accepting or (gappy and a.states[state].cost != MISSING)
         if planned or (not gappy and distance_of(a, state) < distance_of(a, start)):
             follow_detour(a, d, index)
@@ -180,13 +184,31 @@ def detour(a: Arena, start: int) -> int:
 
 
 @kernel
+def straight_way(a: Arena, state: int) -> int:
+    """Add to the trail the longest tokens downhill, if they lead to a plan. Else give DEAD."""
+    begin = a.trail.size
+    while not a.states[state].accepting and a.states[state].cost == MISSING:
+        token = longest_downhill(a, state)
+        if token == MISSING:
+            break
+        add_to_trail(a, state, token)
+        state = advance(a, state, token)
+    planned = a.states[state].accepting or MISSING < a.states[state].cost < IMPOSSIBLE
+    if planned and a.trail.size > begin:
+        return state
+    a.trail.size = begin
+    return DEAD
+
+
+@kernel
 def step_of_plan(a: Arena, state: int) -> int:
     """Add at least one token to the trail, and give the state after them."""
     own = a.states[state]
     if own.plan == MISSING and not a.lexicon.gappy:
         own.plan = longest_downhill(a, state)
     if own.plan == MISSING:
-        return detour(a, state)
+        end = straight_way(a, state) if a.lexicon.gappy else DEAD
+        return end if end != DEAD else detour(a, state)
     add_to_trail(a, state, own.plan)
     return advance(a, state, own.plan)
 

@@ -246,8 +246,7 @@ class Goal(Record):
     next_row: I32  # once known
     watch: I32
     stamp: I32
-    passes: U8  # a verdict: whether guards let the text be finished after it
-    follows: U8  # likewise for seen values
+    follows: U8  # a verdict: whether seen values let the text be finished after it
     captures: bool
     safe: bool  # no seen value can stand in the way of some wait
 
@@ -262,12 +261,31 @@ class Row(Record):
     tainted: bool  # it was reached through UNKNOWN_TEXT
 
 
+class Outcome(Record):
+    """A guard that can stand after some bytes. Outcome 0 ends a list of them."""
+
+    cost: int
+    guard: I32
+    next: I32
+
+
 class Summary(Record):
     """What the rest of a rule makes of a guard."""
 
-    outcomes: I32  # a list of guards
+    clear: int  # the cost of the outcome ANYTHING
+    outcomes: I32
     first_caller: I32
-    clear: bool  # ANYTHING is among them
+
+
+class Fact(Record):
+    """A summary has come to this position; or, as a caller, will once another has ended."""
+
+    cost: int
+    summary: I32
+    position: I32
+    tally: I32
+    guard: I32
+    sibling: I32  # the next caller, or 0
 
 
 class Thread(Record):
@@ -362,10 +380,12 @@ class Arena(Record):
     probes: Vec[Thread]
     probed: Map
 
-    # Guards. In these items the frame is a summary, and the memory a guard.
+    # Guards.
+    outcomes: Vec[Outcome]
     summaries: Vec[Summary]
-    facts: Vec[Item]  # yet to be worked on
-    callers: Vec[Item]
+    facts: Vec[Fact]
+    open_facts: Vec[Slot]
+    callers: Vec[Fact]
 
     # States.
     threads: Vec[Thread]

@@ -7,15 +7,16 @@ first. For the second, a depth-first search looks ahead, as far as a value that 
 from __future__ import annotations
 
 from .containers import BYTE_VALUES, MISSING, clear, first_visit, get, pair, put
+from .costs import IMPOSSIBLE
 from .derivatives import condition, derive, next_cut, next_first, under_guard
 from .expressions import both, hash_of, make_not
-from .guards import passes_guards
+from .guards import within_guarded
 from .language import kernel
 from .liveness import alive
 from .parser import body_of, guard_of, scan
 from .primitives import mix
 from .records import ANYTHING, EMPTY, NOTHING, UNKNOWN_TEXT, Arena
-from .salts import PASSAGE, THREAD
+from .salts import THREAD
 from .values import extend
 
 # Verdicts. A new goal has none.
@@ -32,13 +33,10 @@ _MAX_PROBES = 50_000
 def judge(a: Arena, goal: int, lex: int, watch: int) -> int:
     """What can be said without a search."""
     wanted, looks = a.goals[goal], a.exprs[lex].looks
-    if not (passes_within(a, goal, lex) if looks else alive(a, lex)):
+    if not looks and not alive(a, lex):
         return _NO
-    if a.guarded and not looks:
-        if wanted.passes == 0:
-            wanted.passes = _YES if passes_guards(a, goal, EMPTY) else _NO
-        if wanted.passes == _NO:
-            return _NO
+    if a.guarded and within_guarded(a, goal, lex if looks else EMPTY, True) == IMPOSSIBLE:
+        return _NO
     if watch != NOTHING:
         if looks:
             return _UNSURE
@@ -48,13 +46,6 @@ def judge(a: Arena, goal: int, lex: int, watch: int) -> int:
     if wanted.safe or wanted.captures:
         return _YES
     return _UNSURE if looks or wanted.follows == 0 else wanted.follows
-
-
-@kernel
-def passes_within(a: Arena, goal: int, lex: int) -> bool:
-    key = hash_of(a, PASSAGE, goal, ~lex)
-    found = get(a.known, key)
-    return (found if found != MISSING else put(a.known, key, passes_guards(a, goal, lex))) != 0
 
 
 @kernel

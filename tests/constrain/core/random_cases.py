@@ -14,6 +14,7 @@ from tests.constrain.frontends.regex.random_patterns import Patterns
 from tests.constrain.frontends.schema.random_schemas import RandomSchema
 
 _LIKELY = 'aabbc"]},: 1\né'.encode()
+_LARGE_LARK = 3000  # bytes. These are so ambiguous that Earley's cubic time would rule the run.
 _WIDE = (r"\w", ".", "[^a]", r'[^"\n]', "[a-z]", r"[\w ]", r"\S", "(?:[a-z]b?)", r"(?:\w+ )")
 _COUNTS = ("*", "+", "{0,3}", "{2,9}", "{1,12}", "{10}", "{0,40}", "{4,}", "{9,11}", "?", "{0,25}")
 _JOINTS = ("", "", " ", "a", '"', "\n", "ab", "é", "(?:, |b)", r"\b", "(?!b)")
@@ -72,6 +73,8 @@ def random_cases(seeds, *, dropped=0.0):
             constraint = _constraint(rng, seed)
             Cursor.start(constraint)
         except ConstraintError:
+            continue
+        if isinstance(constraint, Lark) and len(constraint._form.code) > _LARGE_LARK:
             continue
         texts = [random_text(constraint, rng, steps) for steps in (0, 3, 8, 15, 30, 30)]
         tokens = [bytes([byte]) for byte in range(256) if rng.random() >= dropped]

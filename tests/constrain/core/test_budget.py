@@ -100,6 +100,22 @@ def test_a_long_text_of_few_tokens_fits_where_a_shorter_one_does_not():
     assert allowed_tokens(grammar.matcher(2)) == [257]
 
 
+@pytest.mark.parametrize("budget", [7, 8, 9])
+def test_every_way_through_a_set_of_few_values_ends_in_time(budget):
+    items = {"type": "integer", "minimum": -1, "maximum": 2}
+    schema = {"type": "array", "items": items, "uniqueItems": True, "minItems": 3}
+    grammar = JsonSchema(schema, whitespace="compact").compile(vocabulary_of(b"1,", b"1]"))
+    matchers = [grammar.matcher(budget)]
+    for _ in range(budget):
+        ways = [
+            (matcher.fork(), token) for matcher in matchers for token in allowed_tokens(matcher)
+        ]
+        assert all(matcher.accept(token) for matcher, token in ways)
+        matchers = [matcher for matcher, _ in ways if not matcher.is_finished]
+        assert all(map(allowed_tokens, matchers))
+    assert matchers == []
+
+
 def test_a_fork_can_drop_the_budget():
     matcher = Regex("a+").compile(vocabulary_of()).matcher(2)
     assert matcher.accept(ord("a"))
