@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-outside lint conformance
+.PHONY: demo test test-slow test-outside lint conformance bench fuzz
 
 demo: .venv/.engine
 	$(BIN)/python examples/extract.py
@@ -25,6 +25,14 @@ test-outside: .venv/outside/.done
 conformance: .venv/.dev
 	$(BIN)/python tests/benchmarks/conformance.py
 
+# Rewrites the tables and the plot of docs/performance.md. llama.cpp is there after test-llama-cpp.
+bench: .venv/.peers
+	$(BIN)/python tests/benchmarks/report.py $(SECTIONS)
+
+# The property tests, on many seeds, in a core that checks every index.
+fuzz: .venv/.dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m slow tests/constrain
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -41,6 +49,11 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps llama-models mistral-common
+	touch $@
+
+.venv/.peers: .venv/.dev
+	$(BIN)/pip install --quiet llguidance glrmask apache-tvm-ffi matplotlib
+	$(BIN)/pip install --quiet --no-deps xgrammar
 	touch $@
 
 # The adapters of engines that CI does not install.
