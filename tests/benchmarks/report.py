@@ -123,13 +123,13 @@ def large():
         cases = list(map(json.loads, printed(script, "--scale", scale).splitlines()))
         results, peaks = replay(cases, ["constrain"], seconds=10, gigabytes=2)
         runs[scale] = results["constrain"]
-    rows = [
-        [f"`{case['name']}`", *(f"{(r.compile_ns + sum(r.first_ns)) / 1e6:,.1f}" for r in pair)]
-        + [pair[1].outcome]
-        for case, *pair in zip(cases, *runs.values(), strict=True)
-    ]
+    rows = []
+    for case, *pair in zip(cases, *runs.values(), strict=True):
+        times = (f"{(run.compile_ns + sum(run.first_ns)) / 1e6:,.1f}" for run in pair)
+        rows.append([f"`{case['name']}`", *times, pair[1].outcome])
     table = markdown(["Compile and all steps, ms", "scale 1", "scale 10", "outcome"], rows)
-    return f"{table}\n\nOne process ran all of scale 10, with a peak of {peaks['constrain'] >> 20} MiB."
+    peak = peaks["constrain"] >> 20
+    return f"{table}\n\nOne process ran all of scale 10, with a peak of {peak} MiB."
 
 
 def throughput():
