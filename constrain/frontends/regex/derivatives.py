@@ -152,6 +152,11 @@ def descendants(roots: Iterable[Node]) -> list[Node]:
     return found
 
 
+def lookahead_count(root: Node) -> int:
+    """How many different nodes are or hold a lookahead."""
+    return sum(node.looks_ahead for node in descendants([root]))
+
+
 def character_classes(roots: Iterable[Node]) -> tuple[Node, ...]:
     """All characters, in as few sets as these trees can tell apart."""
     return _partition(frozenset(node for node in descendants(roots) if node.kind is tree.CHARS))

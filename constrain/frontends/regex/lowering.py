@@ -13,7 +13,7 @@ from ..characters import ALL_CHARACTERS, LAST_CODE_POINT, CharSet, utf8
 from ..expressions import ANYTHING, Expr, concat
 from . import tree
 from .caches import cached
-from .derivatives import descendants
+from .derivatives import lookahead_count
 from .lookbehind import without_lookbehind
 from .refusals import TooComplex, Work
 from .scanner import FEW_STATES, Scanner
@@ -25,7 +25,7 @@ Spell: TypeAlias = Callable[[CharSet], Expr]
 _ANY_TEXT = tree.repeat(tree.ANY)
 _ASCII, _NOT_ASCII = (0, 0x7F), (0x80, LAST_CODE_POINT)
 _LARGE_CLASS = 32  # Ranges.
-_MANY_LOOKS = 40  # Nodes that hold one.
+_MANY_LOOKS = 40  # With more, the core's states can far outnumber the real ones.
 _UNTANGLING_STEPS = 40_000
 _SPELLING_STEPS = 100  # For a class beyond ASCII.
 
@@ -40,16 +40,11 @@ def as_utf8(members: CharSet) -> Expr:
 def whole_text(node: Node, spell: Spell, work: Work) -> Expr:
     """The texts that `node` matches from start to end. The result is closed."""
     plain = _padded(without_lookbehind(_padded(node, EMPTY, FIRST), work), EMPTY, LAST)
-    if plain.looks_ahead and _is_tangled(plain):
+    if plain.looks_ahead and lookahead_count(plain) > _MANY_LOOKS:
         with contextlib.suppress(TooComplex, RecursionError):
             plain = Scanner(node, FEW_STATES, Work(_UNTANGLING_STEPS)).whole_texts()
     expr = lower(plain, spell, work)
     return expressions.closed(expr) if plain.looks_ahead else expr
-
-
-def _is_tangled(node: Node) -> bool:
-    """Whether so many lookaheads could make the core's states far outnumber the real ones."""
-    return sum(part.looks_ahead for part in descendants([node])) > _MANY_LOOKS
 
 
 def anywhere(node: Node) -> Node:

@@ -10,9 +10,12 @@ others become a small automaton, which the core runs faster than the lookaheads 
 
 from __future__ import annotations
 
+import contextlib
+
 from ..expressions import Expr, closed, shared
 from . import python_syntax, tree
 from .caches import cached
+from .derivatives import lookahead_count
 from .lookbehind import without_lookbehind
 from .lowering import as_utf8, lower
 from .machines import MAX_STATES
@@ -21,6 +24,8 @@ from .preference import preferred, prefers_longest
 from .refusals import TooComplex, Work, offsets, refusal, within_limits
 from .scanner import FEW_STATES, Scanner
 from .tree import EMPTY, Node
+
+_MANY_GUARDS = 25  # With more, the core may search for minutes: it is an automaton or a refusal.
 
 
 @cached
@@ -47,12 +52,14 @@ def lark_terminal(pattern: str, *, ignored: bool, after_opening: bool = False) -
 
 def _preferred_match(node: Node, work: Work) -> Expr:
     best = preferred(node, work)
-    if not _looks_only_at_its_end(best):
-        try:
-            return lower(Scanner(best, FEW_STATES, Work()).preferred_match(), as_utf8, work)
-        except (TooComplex, RecursionError):
-            pass
-    return lower(without_lookbehind(best, work), as_utf8, work)
+    if _looks_only_at_its_end(best):
+        return lower(without_lookbehind(best, work), as_utf8, work)
+    with contextlib.suppress(TooComplex, RecursionError):
+        return lower(Scanner(best, FEW_STATES, Work()).preferred_match(), as_utf8, work)
+    plain = without_lookbehind(best, work)
+    if lookahead_count(plain) > _MANY_GUARDS:
+        plain = Scanner(best, MAX_STATES, work).preferred_match()
+    return lower(plain, as_utf8, work)
 
 
 def _any_match(node: Node, work: Work) -> Expr:
