@@ -22,6 +22,10 @@ class Composite(Constraint):
     _depth: int
     _size: int
 
+    def _lower_as_part(self) -> Symbol:
+        """Its symbol where other text may follow."""
+        return self._lower()
+
     def _hold(self, parts: Iterable[Constraint]) -> None:
         inner = [(p._depth, p._size) if isinstance(p, Composite) else (0, 1) for p in parts]
         self._depth = 1 + max((depth for depth, _ in inner), default=0)
@@ -41,7 +45,8 @@ class Composite(Constraint):
 def symbol_of(part: Constraint) -> Symbol:
     symbol = _symbols.get(part)
     if symbol is None:
-        symbol = _symbols[part] = part._lower()
+        symbol = part._lower_as_part() if isinstance(part, Composite) else part._lower()
+        _symbols[part] = symbol
     return symbol
 
 

@@ -50,7 +50,10 @@ class Lark(Composite):
         super().__init__(self._reader.key)
 
     def _lower(self) -> Symbol:
-        return self._reader.lower()
+        return self._reader.lower(as_part=False)
+
+    def _lower_as_part(self) -> Symbol:
+        return self._reader.lower(as_part=True)
 
     def _no_text(self) -> str:
         return self._reader.no_text()

@@ -1,8 +1,8 @@
-"""Takes the guard off the end of a terminal, as in `/SELECT\\b/`, and narrows what can follow.
+"""Keeps a guard that can end the text, as in `/END\\b/`, from seeing what follows the grammar.
 
-The core runs a guard slowly, and knows no bound on the length of a text across one. So the rules
-remember the guard in force, and each is written once for each guard that may stand before it and
-each that it may leave. That is done only between a guard and a terminal that it changes.
+The core lets a guard read on to the end of the whole text, which is wrong for a grammar that is
+part of another constraint. So such a guard is taken off its terminal, and narrows what can follow
+instead. Each rule between the two is written once for each guard in force before and after it.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _Point: TypeAlias = tuple[Node, int]
 _BEFORE, _AFTER = 0, 1
 
 
-def without_guards(root: Node, rules: Rules, ending: Expr) -> tuple[Node, Rules]:
+def with_closed_end(root: Node, rules: Rules, ending: Expr) -> tuple[Node, Rules]:
     """The texts of `root`, each with one of `ending` after it."""
     matrices = _Matrices(rules, _Flow(root, rules, traits(ending).first | END))
     branches = []
@@ -58,12 +58,13 @@ class _Flow:
             self._mark(guard, [(node, _AFTER) for node in terminals])
 
     def _by_guard(self, nodes: list[Node]) -> dict[Expr, list[Node]]:
-        """An embedded constraint can't be narrowed, so the guards before one stay."""
+        """The terminals that can come last, unless an embedded constraint can follow them."""
         embedded = [(node, _BEFORE) for node in nodes if node.kind is OPAQUE]
-        staying = set(postorder(embedded, self.backward.__getitem__, set()))
+        staying = postorder(embedded, self.backward.__getitem__, set())
+        last = set(postorder([self.end], self.backward.__getitem__, set())).difference(staying)
         groups: dict[Expr, list[Node]] = {}
         for node in nodes:
-            if node.kind is TERMINAL and (node, _AFTER) not in staying:
+            if node.kind is TERMINAL and (node, _AFTER) in last:
                 groups.setdefault(node.data.guard, []).append(node)
         groups.pop(EMPTY, None)
         merged: dict[Expr, list[Node]] = {}

@@ -16,7 +16,7 @@ from .guards import traits
 from .indentation import indented_rules
 from .layout import completed, layout_of
 from .loading import Importer, LarkSource, Loader
-from .looking_ahead import without_guards
+from .looking_ahead import with_closed_end
 from .looking_back import with_openings
 from .lowering import Terminals, terminals_in, written_rules
 from .trees import TreeMaker
@@ -58,7 +58,7 @@ class Reader:
             raise source.refusal(0, reason)
         return definitions
 
-    def lower(self) -> Symbol:
+    def lower(self, *, as_part: bool) -> Symbol:
         definitions, self._unused = self._unused or self._read(), None
         rules = written_rules(definitions, self.start)
         names = terminals_in(rules)
@@ -74,8 +74,8 @@ class Reader:
         if terminals.openings:
             root, rules = with_openings(root, rules, terminals)
         ending = terminals.ignoring.at_end()
-        if terminals.guards != {EMPTY}:
-            root, rules = without_guards(root, rules, ending)
+        if as_part and terminals.guards != {EMPTY}:
+            root, rules = with_closed_end(root, rules, ending)
         elif ending is not EMPTY:
             root = tree.sequence(root, tree.opaque(ending))
         rules[_WHOLE_TEXT] = root

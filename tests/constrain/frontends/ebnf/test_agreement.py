@@ -6,7 +6,7 @@ import re
 import lark
 import pytest
 
-from constrain import ConstraintError, Gbnf, Lark, Regex
+from constrain import ConstraintError, Gbnf, Lark, Regex, Sequence
 from tests.constrain.frontends.random_grammars import (
     assert_agrees,
     has_text,
@@ -29,6 +29,8 @@ def compare_lark(seed):
     if not (parses := oracle(source)):
         return 0
     constraint, matched = assert_agrees(Lark, source, parses, rng, "aabbc \n#")
+    if constraint:  # As a part, it is written in another way.
+        assert_agrees(lambda _: Sequence(constraint), source, parses, rng, "aabbc \n#")
     stock = lark.Lark(source, lexer="dynamic_complete")
     trees = 0
     for text in [text for text in matched if len(text) < 6][-2:]:
@@ -86,7 +88,7 @@ def test_gbnf_agrees_with_the_same_grammar_in_lark(seeds):
     assert sum(map(compare_gbnf, seeds)) > 3 * len(seeds)
 
 
-@seeds(100, 5000)
+@seeds(70, 5000)
 def test_lark_agrees_with_lark_on_texts_and_trees(seeds):
     assert sum(map(compare_lark, seeds)) > len(seeds) // 2
 

@@ -86,12 +86,10 @@ def test_trees_where_lark_itself_fails(source, text, children):
         "start: /[^,]+/ WORD\n%ignore WS\n%ignore SH_COMMENT",
         "start: WORD /\\n/\n%ignore /[ ]+/\n%ignore /\\s*#[^\\n]*/",
         "start: REGEXP\n%import lark.REGEXP",
-        'start: /if\\b/ (/\\w+/ | "(" start ")") /end\\b/\n%ignore WS',
-        "start: (STRING | DEC_NUMBER)+\n%import python (STRING, DEC_NUMBER)",
     ],
 )
-def test_no_lookahead_is_left_to_the_core(source):
-    """Masks, and above all budgets, are far slower across one."""
+def test_needless_lookaheads_are_dropped(source):
+    """Masks are far slower for a lexeme with one inside."""
     symbols = [Lark(source + COMMON)._lower()]
     for symbol in symbols:
         if isinstance(symbol, Graph):
