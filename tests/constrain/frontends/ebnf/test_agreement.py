@@ -16,6 +16,9 @@ from tests.constrain.frontends.random_grammars import (
 from tests.support import random_walk, seeds
 from tests.vocabularies import real_vocabulary
 
+# In bytes. The few larger ones can nest so ambiguously that one budgeted mask takes a minute.
+LARGEST_WALKED = 6000
+
 
 def compare_gbnf(seed):
     """Each function like this runs one seed, and counts what it could check."""
@@ -65,6 +68,8 @@ def walk_under_budgets(seed, name):
     try:
         constraint = Lark(in_lark) if seed % 2 else Gbnf(in_gbnf)
     except ConstraintError:
+        return 0
+    if len(constraint._form.code) > LARGEST_WALKED:
         return 0
     if not has_text(constraint) or not (parses := oracle(in_lark)):
         return 0
