@@ -28,6 +28,7 @@ from .formulas import (
     UNIQUE,
     VALUES,
     Formula,
+    atoms_in,
     candidates,
 )
 from .keys import key_classes
@@ -39,6 +40,7 @@ WORDS = tuple(map(literal, (b"null", b"false", b"true")))  # as the first slots 
 
 _DEPTH = 16
 _CASES = 16
+_CONTAINER_SPARE = 128  # bytes: an estimate of one more member
 
 
 class Census:
@@ -55,13 +57,19 @@ class Census:
         return union(*parts, solver.strings.expression(values[STRING], canonical=True))
 
     def spare(self, term: Formula) -> int:
+        """How much longer than the shortest item an unseen one may have to be."""
         values = self._solver.values(term)
         if values[STRING] is TRUE or values[NUMBER] is TRUE:
             return USUAL_SPARE
         if values[STRING].kind == AMONG and values.count(FALSE) == len(values) - 1:
             lengths = [len(quoted(text)) for text in values[STRING].args[0]]
             return max(lengths) - min(lengths)
-        return self._texts.spare(self._scalars(term))
+        spare = self._texts.spare(self._scalars(term))
+        if values[ARRAY] is FALSE and values[OBJECT] is FALSE:
+            return spare
+        listed = atoms_in(values[ARRAY:], EQUALS)
+        longest = max((len(_identity(atom.args[0])) for atom in listed), default=0)
+        return spare + longest + _CONTAINER_SPARE
 
     def all_values(self, term: Formula, limit: int) -> list[Formula] | None:
         """A term for each value that `term` may have, unless there are `limit` or more scalars."""

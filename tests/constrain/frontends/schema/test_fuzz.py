@@ -136,6 +136,13 @@ def test_random_schemas_agree_with_jsonschema(kind, count):
     assert sum(try_seed(kind, seed) for seed in range(count)) > 0.9 * count
 
 
+def test_a_budget_leaves_room_for_the_last_unique_item():
+    constraint = JsonSchema(
+        {"items": {"enum": [2, [], {"a": 1}]}, "uniqueItems": True, "type": "array"}
+    )
+    assert len(walked_texts(constraint, json_vocabulary(), random.Random(0), 200, (9, 12))) == 200
+
+
 def test_a_damaged_schema_is_compiled_or_refused_with_its_place():
     assert 200 < sum(try_seed("damaged", seed) for seed in range(1_000)) < 800
 
