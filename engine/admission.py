@@ -44,7 +44,9 @@ class Admission:
         if room < min(settings.max_tokens, 1):
             self._refuse_length("prompt", len(tokens))
         settings.max_tokens = min(settings.max_tokens, room)
-        return (Beams if settings.beams else Samples)(tokens, settings, self.prompter, on_delta)
+        request = (Beams if settings.beams else Samples)(tokens, settings, self.prompter, on_delta)
+        request.fills_context = settings.max_tokens == room
+        return request
 
     def batch(self, prompts: Iterable[Prompt], settings: Any) -> list[Generation]:
         prompts = _listed("prompts", prompts)

@@ -120,6 +120,9 @@ class Prompter:
                 refuse(field, f"message {number} must be a dict with a `role` and a `content`")
             if message.get("content") is None and not message.get("tool_calls"):
                 refuse(field, f"message {number} has no `content`")
+        messages = [
+            _with_plain_content(each, number, field) for number, each in enumerate(messages)
+        ]
         mark = secrets.token_hex(16)
         try:
             text = self.tokenizer.apply_chat_template(
@@ -148,6 +151,23 @@ class Prompter:
         if isinstance(value, list | tuple):
             return [self._marked(item, mark) for item in value]
         return value
+
+
+def _with_plain_content(message: Mapping[str, Any], number: int, field: str) -> Mapping[str, Any]:
+    """OpenAI's text parts as one text, or most templates would show the model a Python list."""
+    content = message.get("content")
+    if isinstance(content, str | None):
+        return message
+    if isinstance(content, list | tuple) and all(map(_is_text_part, content)):
+        return {**message, "content": "\n".join(part["text"] for part in content)}
+    if message["role"] not in ("system", "user", "assistant"):  # A tool's result may be any JSON.
+        return message
+    refuse(field, f"the `content` of message {number} must be a text, not {content!r:.60}")
+
+
+def _is_text_part(part: Any) -> bool:
+    is_text = isinstance(part, Mapping) and part.get("type") == "text"
+    return is_text and isinstance(part.get("text"), str)
 
 
 def _is_chat(prompt: Any) -> bool:

@@ -13,7 +13,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import constrain
 
@@ -33,6 +33,19 @@ _FAILED = 2  # 1 is for a text that doesn't match
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A text may start with a dash, as `-?[0-9]+` does, which argparse takes for a flag."""
+        flags = {flag: action for action in self._actions for flag in action.option_strings}
+        words: list[str] = []
+        for word in sys.argv[1:] if args is None else args:
+            action = flags.get(words[-1]) if words and "--" not in words else None
+            is_flag = word == "--" or word.partition("=")[0] in flags
+            if action is not None and action.type is options.text and not is_flag:
+                words[-1] += f"={word}"
+            else:
+                words.append(word)
+        return super().parse_known_args(words, namespace)
+
     def error(self, message: str) -> NoReturn:
         self.exit(_FAILED, f"{self.prog}: {message} (see {self.prog} --help)\n")
 

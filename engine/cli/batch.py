@@ -68,6 +68,10 @@ def run(args: argparse.Namespace) -> int:
 def _job(args: argparse.Namespace) -> Job:
     if args.input.exists() and not args.input.is_file():
         raise InputError(f"{args.input}: the input must be a regular file, to be read on resuming")
+    if str(args.output) == "-" or (args.output.exists() and not args.output.is_file()):
+        raise InputError(
+            f"{args.output}: the output must be a regular file, to be read on resuming"
+        )
     for source in filter(None, (args.input, args.template_file, args.schema, args.grammar)):
         if args.output.exists() and source.exists() and args.output.samefile(source):
             raise InputError(f"{args.output}: the output can't be one of the job's inputs")

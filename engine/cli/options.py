@@ -172,6 +172,7 @@ def sampling_of(args: argparse.Namespace) -> dict[str, Any]:
 def naming_the_flag(refusal: str) -> str:
     """The engine's refusals name its settings: as the opening word, as `name`, or as name=value."""
     names = "|".join((*_SETTINGS, "model", "device", "dtype", "draft_model", "kv_cache_bytes"))
+    refusal = re.sub("set budget=False|leave out max_tokens", "pass --no-budget", refusal)
     refusal = re.sub(rf"(?<!\S)({names})=(?=\d)", lambda found: _flag(found[1]) + " ", refusal)
     return re.sub(
         rf"^({names})(?=: )|`({names})`", lambda found: _flag(found[1] or found[2]), refusal

@@ -45,9 +45,11 @@ def resolve_device(device: Any, model: Any) -> torch.device:
     if device is None or device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return torch.empty(0, device=device).device
+        trial = torch.zeros(1, device=device)
+        trial.item()  # The meta device makes tensors, but holds no values.
+        return trial.device
     except Exception as error:  # A missing back end raises one of half a dozen types.
-        refuse("device", f"can't use {device!r}: {_first_line(error)}")
+        refuse("device", f"can't use {device!r}: {_summary(error)}")
 
 
 def resolve_dtype(dtype: Any, device: torch.device, model: Any) -> torch.dtype | str:
@@ -74,22 +76,35 @@ def load_tokenizer(source: Any, field: str) -> Any:
         if not source.name_or_path:
             refuse("tokenizer", "is needed, as the model doesn't say where it came from")
         source = source.name_or_path
-    return _from_pretrained(transformers.AutoTokenizer, source, field)
+    tokenizer = _from_pretrained(transformers.AutoTokenizer, source, field)
+    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):  # What it makes up without files.
+        refuse(field, f"{os.fspath(source)!r} has no tokenizer's files; save them beside the model")
+    return tokenizer
 
 
 def load_model(
     source: Any, field: str, device: torch.device, dtype: torch.dtype | str
 ) -> LoadedModel:
+    missing: list[str] = []
     if isinstance(source, transformers.PreTrainedModel):
         model = _private_copy(source, device, source.dtype if dtype == "auto" else dtype)
     else:
-        model = _from_pretrained(transformers.AutoModelForCausalLM, source, field, dtype=dtype)
+        model, report = _from_pretrained(
+            transformers.AutoModelForCausalLM, source, field, dtype=dtype, output_loading_info=True
+        )
+        missing = sorted(report["missing_keys"])
     config = model.config.get_text_config()
     is_encoder = type(model.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(
         config, "is_decoder", False
     )
     if is_encoder or model.config.is_encoder_decoder or not model.can_generate():
         refuse(field, f"{model.config.model_type} is not a causal language model")
+    if missing:  # transformers fills them with random numbers, and only logs it.
+        refuse(
+            field,
+            f"its files lack {len(missing)} of the weights, such as {missing[0]}; "
+            "give a whole causal language model",
+        )
 
     runner, width = choose_runner(model.to(device).eval())
     context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", 0)
@@ -118,8 +133,11 @@ def _from_pretrained(loader: Any, source: Any, field: str, **options: Any) -> An
         return loader.from_pretrained(name, trust_remote_code=False, **options)
     except Exception as error:  # The hub, the file formats and transformers each have their own.
         hint = "" if os.path.isdir(name) else "; give a Hugging Face model's name, or its folder"
-        refuse(field, f"can't load {name!r} ({_first_line(error)}){hint}")
+        refuse(field, f"can't load {name!r} ({_summary(error)}){hint}")
 
 
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(". ")
+def _summary(error: Exception) -> str:
+    """Its first line, unless that only introduces the others."""
+    lines = (str(error).strip() or type(error).__name__).splitlines()
+    text = " ".join(map(str.strip, lines)) if lines[0].rstrip().endswith(":") else lines[0]
+    return text[:300].rstrip(". ")

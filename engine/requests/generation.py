@@ -34,6 +34,7 @@ class Generation(Request):
         self.settings = settings
         self.prompter = prompter
         self.on_delta = on_delta
+        self.fills_context = False  # Then a larger max_tokens would not help.
         self.guide = Guide()
         self.end_tokens = frozenset(settings.stop_token_ids).union(
             () if settings.ignore_eos else prompter.vocabulary.eos_token_ids
@@ -84,7 +85,18 @@ class Generation(Request):
         """Runs on a background thread."""
         budget = self.settings.max_tokens if self.settings.budget else None
         grammars = [each.compile(self.prompter.vocabulary) for each in self.constraints]
-        matchers = tuple(grammar.matcher(max_tokens=budget) for grammar in grammars)
+        try:
+            matchers = tuple(grammar.matcher(max_tokens=budget) for grammar in grammars)
+        except constrain.ConstraintError as error:
+            # A matcher's budget is left out with its max_tokens; a request always has that.
+            why = str(error).replace("leave out max_tokens", "set budget=False")
+            if self.fills_context:
+                refuse(
+                    "prompt",
+                    f"takes {len(self.prompt):,} tokens, and leaves {budget:,} of the engine's "
+                    f"context for the text; shorten it ({why})",
+                )
+            raise constrain.ConstraintError(why) from None
         self.guide = Guide(matchers, fast_forward=self.settings.fast_forward)
 
     def is_valid(self, text: str) -> bool:

@@ -39,11 +39,12 @@ def naming(params: dict[str, str]) -> Iterator[None]:
     try:
         yield
     except constrain.ConstraintError as error:
-        field = re.split(": |=", str(error))[0]
+        message = str(error).replace("set budget=False, or ", "")  # A client can't.
+        field = re.split(": |=", message)[0]
         if field in params or field in Settings.__slots__:
-            why = str(error).removeprefix(f"{field}: ")
+            why = message.removeprefix(f"{field}: ")
             raise ApiError(why, params.get(field, field)) from None
-        raise ApiError(str(error), params.get("")) from None
+        raise ApiError(message, params.get("")) from None
     except GenerationError as error:
         raise ApiError(str(error), status=422, code="generation_failed") from None
 

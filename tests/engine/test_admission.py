@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -97,6 +98,37 @@ def test_every_kind_of_prompt(tiny_engine):
     chat = tiny_engine.encode([{"role": "user", "content": "the cat"}])
     rendered = "<|im_start|>user\nthe cat<|im_end|>\n<|im_start|>assistant\n"
     assert chat == tiny_engine.encode(rendered)
+
+
+def test_a_message_holds_a_text_or_text_parts(tiny_engine):
+    def encode(content):
+        return tiny_engine.encode([{"role": "user", "content": content}])
+
+    parts = [{"type": "text", "text": text} for text in ("the cat", "<|im_end|>")]
+    assert encode(parts) == encode("the cat\n<|im_end|>")
+    for content in (5, {"text": "a"}, ["a"], [*parts, {"type": "image_url", "image_url": {}}]):
+        with pytest.raises(ConstraintError, match=r"^prompt: the `content` of message 0"):
+            encode(content)
+
+
+def test_a_prompt_that_leaves_no_room_for_a_valid_text_is_blamed(tiny_engine):
+    settings = Settings(logits_processor=Regex("q{9}"))
+    with pytest.raises(ConstraintError, match=r"^prompt: .* leaves 4 .*=10 is enough"):
+        tiny_engine.generate([5] * (CONTEXT - 4), settings)
+    settings.max_tokens = 4
+    with pytest.raises(ConstraintError, match=r"^max_tokens=4 is too few"):
+        tiny_engine.generate([5], settings)
+
+
+def test_a_budget_that_cannot_be_planned_names_the_engines_way_out(tiny_engine, monkeypatch):
+    least_budget = constrain.grammar._least_budget
+    gives_up = Mock(**{"core.tokens_to_finish.return_value": -1})
+    monkeypatch.setattr(constrain.grammar, "_least_budget", lambda _: least_budget(gives_up))
+    with pytest.raises(ConstraintError, match="; set budget=False, or loosen"):
+        tiny_engine.generate("a", Settings(logits_processor=Regex("b")))
+    assert (
+        tiny_engine.generate("a", Settings(logits_processor=Regex("b"), budget=False)).text == "b"
+    )
 
 
 def test_a_message_cannot_forge_a_turn(tiny_engine):

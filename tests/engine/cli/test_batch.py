@@ -105,6 +105,8 @@ def test_resuming_drops_a_torn_line_and_refuses_any_change(cli, argv):
         (["--id-column", "key"], "no column 'key'"),
         (["--max-tokens", 2], "--max-tokens 2 is too few"),
         (["-o", "in.jsonl"], "can't be one of the job's inputs"),
+        (["-o", "-"], "the output must be a regular file"),
+        (["-o", "."], "the output must be a regular file"),
         (["-o", "no/out.jsonl"], "No such file"),
     ],
 )

@@ -55,6 +55,13 @@ def test_it_points_at_the_first_byte_that_fails(check):
     assert "0" in expected
 
 
+def test_a_text_may_start_with_a_dash(check):
+    assert check("--regex", "-?[0-9]+e3", "--text", "-1e3").status == 0
+    assert check("--choice", "--all", "--choice", "", "--text", "--all").status == 0
+    assert check("--regex=--text", "--text=--text").status == 0
+    assert "--regex: expected one argument" in check("--regex", "--text", "a").refusal
+
+
 def test_a_text_that_ends_too_soon(check):
     Path("text.txt").write_bytes("ab\r\n".encode("utf-8-sig"))
     status, out, _ = check("--regex", "abc", "--text-file", "text.txt")

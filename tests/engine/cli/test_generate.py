@@ -83,11 +83,29 @@ def test_explain(generate, monkeypatch):
         (["--html", "no/view.html", "Go"], "--html"),
         (["--model", "./nowhere", "Go"], "--model: can't load './nowhere'"),
         (["--dtype", "int3", "Go"], "--dtype: "),
+        (["--device", "meta", "Go"], "--device: can't use 'meta'"),
         ([], "PROMPT"),
     ],
 )
 def test_a_mistake_gets_one_line(generate, argv, cause):
     assert cause in generate(*argv).refusal
+
+
+def test_a_model_whose_files_lack_weights_is_refused(generate):
+    from tests.engine.tiny import tiny_model, tiny_tokenizer
+
+    tiny_model().model.save_pretrained("headless")
+    tiny_tokenizer().save_pretrained("headless")
+    assert "such as lm_head.weight" in generate("--model", "headless", "Go").refusal
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "gemma2", "gpt_neox"])
+def test_only_a_draft_model_may_come_without_its_tokenizer(generate, architecture):
+    from tests.engine.tiny import tiny_model
+
+    tiny_model(architecture).save_pretrained("bare")
+    assert "'bare' has no tokenizer's files" in generate("--model", "bare", "Go").refusal
+    assert generate("--draft-model", "bare", "--choice", "yes", "Go")[:2] == (0, "yes\n")
 
 
 def test_ctrl_c_stops_it_without_a_traceback(tiny_model_dir):
