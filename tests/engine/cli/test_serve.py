@@ -1,5 +1,7 @@
 import signal
 import socket
+import subprocess
+import sys
 
 import openai
 import pytest
@@ -19,6 +21,18 @@ def test_sigterm_lets_a_running_request_finish(tiny_model_dir):
         assert list(stream)[-1].usage.completion_tokens == 300
         assert command.status() == 0
         assert "Traceback" not in command.output
+
+
+def test_it_exits_without_noise(tiny_model_dir):
+    """In an interpreter of its own, since a forked `Command` skips Python's tidying at exit."""
+    argv = ["-m", "constrain.engine.cli", "serve", "--model", tiny_model_dir, "--port", "0"]
+    with subprocess.Popen([sys.executable, *argv], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("Serving on" in line for line in process.stderr)
+        finally:
+            process.terminate()
+        assert process.stderr.readlines()[-1].startswith("Finished server process")
+    assert process.returncode == 0
 
 
 def test_ctrl_c_stops_it_at_once(tiny_model_dir):
