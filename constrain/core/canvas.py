@@ -47,10 +47,34 @@ def paint_table(a: Arena, table: Table) -> None:
 
 
 @kernel
+def suspect_token(a: Arena, token: int) -> None:
+    if first_visit(a.covered, hash_of(a, MASK, MISSING, token)):
+        a.suspects.push(token)
+
+
+@kernel
 def suspect(a: Arena, trie: Trie, begin: int, end: int) -> None:
     for entry in range(begin, end):
-        if first_visit(a.covered, hash_of(a, MASK, MISSING, trie.tokens[entry])):
-            a.suspects.push(trie.tokens[entry])
+        suspect_token(a, trie.tokens[entry])
+
+
+@kernel
+def doubt(a: Arena, trie: Trie, begin: int, end: int) -> None:
+    a.doubts.push(trie.tokens.data + 4 * begin)
+    a.doubts.push(end - begin)
+
+
+@kernel
+def suspect_doubted(a: Arena) -> None:
+    """Call once all is painted."""
+    base = united_bases(a) if a.doubts.size != 0 else 0
+    painted, dense = Int32s(a.canvas.data), Int32s(base if base != 0 else a.canvas.data)
+    while a.doubts.size > 0:
+        count, tokens = a.doubts.pop(), Int32s(a.doubts.pop())
+        for i in range(count):
+            token = tokens[i]
+            if (painted[token >> 5] | dense[token >> 5]) >> (token & 31) & 1 != 0:
+                suspect_token(a, token)
 
 
 @kernel

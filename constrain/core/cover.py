@@ -8,7 +8,7 @@ are left out at first, and the few tokens that come near one are marked as suspe
 
 from __future__ import annotations
 
-from .canvas import paint_node, paint_table, suspect
+from .canvas import doubt, paint_node, paint_table, suspect
 from .containers import BYTE_VALUES, MISSING, count_common, first_visit, has_byte, pair
 from .costs import plus
 from .derivatives import derive, head_of, next_first, one_fewer, tail_of, under_guard
@@ -55,10 +55,13 @@ def note_reach(a: Arena, goal: int, length: int) -> None:
 
 
 @kernel
-def suspect_children(a: Arena, trie: Trie, node: int, lex: int) -> None:
+def suspect_children(a: Arena, trie: Trie, node: int, lex: int, if_painted: bool) -> None:
     child = next_child(trie, node, MISSING, a.exprs[lex].first)
     while child != MISSING:
-        suspect(a, trie, trie.nodes[child].begin, trie.nodes[child].end)
+        if if_painted:
+            doubt(a, trie, trie.nodes[child].begin, trie.nodes[child].end)
+        else:
+            suspect(a, trie, trie.nodes[child].begin, trie.nodes[child].end)
         child = next_child(trie, node, child, a.exprs[lex].first)
 
 
@@ -78,7 +81,7 @@ def suspect_near(a: Arena, trie: Trie, node: int, goal: int, lex: int, tail: int
             suspect_near(a, trie, node, goal, lex, tail, a.members[i])
         return
     if a.exprs[bad].nullable and a.exprs[lex].nullable and trie.nodes[node].children != 0:
-        suspect_children(a, trie, node, following(a, goal, tail))
+        suspect_children(a, trie, node, following(a, goal, tail), True)
     child = next_child(trie, node, MISSING, a.exprs[bad].first)
     while child != MISSING:
         byte = trie.labels[child]
@@ -113,7 +116,7 @@ def cover_row(a: Arena, trie: Trie, node: int, row: int, guard: int) -> None:
         if watch != ANYTHING and lives(a, goal, lex, 0, watch):
             cover_thread(a, trie, node, goal, lex, watch)
         elif a.rows[row].tainted:
-            suspect_children(a, trie, node, lex)
+            suspect_children(a, trie, node, lex, False)
 
 
 @kernel

@@ -36,9 +36,11 @@ from .records import (
     NOTHING,
     REPEAT,
     SET,
+    UNSPELLED,
     Arena,
 )
 from .salts import CONDITION, GUARDED
+from .texts import spell_rest
 
 
 @kernel
@@ -65,6 +67,8 @@ def derive_anew(a: Arena, e: int, byte: int) -> int:
     if kind == LITERAL:
         key = difference(old.hash, byte_hash(a, old.low, old.high))
         return hashed_literal(a, old.low + 1, old.high, key)
+    if kind == UNSPELLED:
+        return spell_rest(a, e)
     if kind == CAT:
         push_chain(a, e, byte)
     elif kind == REPEAT:

@@ -15,14 +15,14 @@ from .states import advance, end_token, next_bytes_of, step
 from .sweep import push_specials
 from .trie import next_child
 
-_MAX_STEPS = 100_000
+_MAX_EFFORT = 200_000  # bytes tried, and the parser's work on them
 
 
 class Search(Record):
     arena: Ref[Arena]
     visits: Vec[Visit]
     seen: Map
-    steps: int
+    effort_limit: int
     descends: bool  # only along shortest texts
 
 
@@ -41,8 +41,8 @@ def land_below(s: Search, node: int, state: int, parent: int) -> None:
     a = s.arena
     trie, ways = a.lexicon.trie, downhill(a, state) if s.descends else next_bytes_of(a, state)
     child = next_child(trie, node, MISSING, a.exprs[ways].first)
-    while child != MISSING and s.steps < _MAX_STEPS:
-        s.steps += 1
+    while child != MISSING and a.effort < s.effort_limit:
+        a.effort += 1
         target, below = step(a, state, trie.labels[child], False), trie.nodes[child]
         if target != DEAD and (not s.descends or distance_of(a, target) < distance_of(a, state)):
             if below.begin != below.own_end:
@@ -68,12 +68,13 @@ def adopt(s: Search, index: int) -> None:
 
 @kernel
 def search_fewest(a: Arena, descends: bool) -> bool:
-    """Gives whether it has come to an end."""
+    """Gives whether it has found a plan."""
     s, index = Search(), 0
     s.arena = a
     s.descends = descends
+    s.effort_limit = a.effort + _MAX_EFFORT
     land(s, a.start, MISSING, MISSING)
-    while index < s.visits.size and s.steps < _MAX_STEPS:
+    while index < s.visits.size and a.effort < s.effort_limit:
         state = s.visits[index].subject
         if a.states[state].accepting:
             break

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .canvas import paint, ready_canvas, store_mask, wipe
+from .canvas import paint, ready_canvas, store_mask, suspect_doubted, wipe
 from .containers import MISSING, clear, get, pair, put
 from .costs import IMPOSSIBLE
 from .cover import MAX_WORK, cover_row, cover_thread
@@ -35,6 +35,7 @@ def cover_state(a: Arena, index: int) -> bool:
             cover_row(a, trie, 0, thread.row, thread.lex)
         else:
             cover_thread(a, trie, 0, thread.goal, thread.lex, thread.watch)
+    suspect_doubted(a)
     clear(a.covered)
     push_specials(a, index, a.suspects)
     return a.work <= MAX_WORK

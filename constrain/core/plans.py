@@ -34,6 +34,7 @@ from .sweep import sweep
 from .trie import next_child
 
 _LONGEST_PLAN = 100_000  # bytes. A longer way is priced at one token for each.
+_MAX_DETOURS = 256  # in one plan. So is the rest of a way with more.
 _STEPS_FOR_A_TOKEN = 4000
 _MAX_DETOUR = 200_000  # states
 _GAPPY_GREED = 4  # A gappy detour goes all the way, so the way ahead counts for more.
@@ -223,7 +224,7 @@ def cost_bound(a: Arena, distance: int) -> int:
 def cost_within(a: Arena, start: int, enough: int) -> int:
     """The cost, or else a bound on it of `enough` at most, which spares the rest of the plan."""
     start_measuring(a)
-    state = start
+    state, detours = start, 0
     a.trail.size = 0
     while state != DEAD and a.states[state].cost == MISSING:
         distance = distance_of(a, state)
@@ -232,8 +233,11 @@ def cost_within(a: Arena, start: int, enough: int) -> int:
             return bound
         if a.states[state].accepting or distance % PENALTY > _LONGEST_PLAN:
             a.states[state].cost = distance % PENALTY
+        elif detours > _MAX_DETOURS and not a.lexicon.gappy:
+            a.states[state].cost = cost_bound(a, distance)
         else:
-            state = step_of_plan(a, state)
+            before, state = state, step_of_plan(a, state)
+            detours += a.states[before].plan == MISSING
     cost = IMPOSSIBLE if state == DEAD else a.states[state].cost
     for i in range(a.trail.size - 1, -1, -1):
         passed = a.states[a.trail[i].subject]

@@ -27,6 +27,7 @@ LOOK = 7  # the empty text, where all that follows is in head
 CLOSED = 8  # head, with the text ending where it ends
 MULTIPLE = 9  # digits that bring the remainder `low` to 0, modulo `high`
 STATE = 10  # of an automaton; head is what it may do next
+UNSPELLED = 11  # the list of bytes `head`, without its first `low`
 
 ROOT = 0  # the goal whose completion is the end of the text
 DEAD = 0  # the state after a refused byte
@@ -206,6 +207,8 @@ class Cell(Record):
     value: int
     previous: I32
     skip: I32  # MISSING, or the list before the unordered part that this cell sums up
+    length: I32
+    front: I32  # this list, cut to one more than `texts.spelled_bytes`
 
 
 class Tally(Record):
@@ -374,7 +377,7 @@ class Arena(Record):
     agenda: Vec[Item]
     moves: Vec[Move]
     placed: Map
-    effort: int  # items and moves so far
+    effort: int  # items, moves and probes so far
     row_begin: int  # the first goal of the row being made
     row_hash: int
     probes: Vec[Thread]
@@ -406,6 +409,7 @@ class Arena(Record):
     touched: Vec[I32]  # its words that are not zero
     bases: Vec[int]  # dense masks that belong in it
     suspects: Vec[I32]  # tokens that have to be tried one by one
+    doubts: Vec[int]  # likewise if they get painted: pairs of an address of tokens, and a count
     covered: Map
     work: int
     nesting: int

@@ -32,4 +32,7 @@
     OUTCOME,
     PASSAGE,
     SHAPE,
-) = range(100, 131)
+    DIGEST,
+    SEEN,
+    ATOMS,
+) = range(100, 134)

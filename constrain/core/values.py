@@ -14,9 +14,11 @@ from .language import kernel
 from .opcodes import DISTINCT, UNORDERED
 from .primitives import combine, mix
 from .records import ALT, ANYTHING, EMPTY, NOTHING, UNKNOWN_TEXT, Arena
-from .salts import CELL, MEMORY
+from .salts import ATOMS, CELL, DIGEST, MEMORY, SEEN
+from .texts import make_unspelled, spell, spelled_bytes
 
 REPEATED = -1  # in place of the memory after a value that was seen before
+_DIGEST_BITS = (1 << 62) - 1  # A map holds no negative value.
 
 
 @kernel
@@ -27,6 +29,9 @@ def keyed_cell(a: Arena, key: int, previous: int, value: int, skip: int) -> int:
         a.cells[cell].previous = previous
         a.cells[cell].value = value
         a.cells[cell].skip = skip
+        before = a.cells[max(previous, 0)]  # UNKNOWN_TEXT has no cell.
+        a.cells[cell].length = before.length + 1
+        a.cells[cell].front = before.front if before.length > spelled_bytes(a) else cell
     return cell
 
 
@@ -74,28 +79,33 @@ def enter_rule(a: Arena, rule: int, memory: int) -> int:
 
 @kernel
 def digest_of(a: Arena, cell: int, stop: int) -> int:
-    digest, unordered = a.lexicon.seed, 0
-    while cell != stop:
+    """Of the part of a value after `stop`. Each start is kept, so a longer one costs little."""
+    base = a.stack.size
+    while cell != stop and get(a.known, hash_of(a, DIGEST, cell, stop)) == MISSING:
+        a.stack.push(cell)
+        cell = a.cells[cell].previous if a.cells[cell].skip == MISSING else a.cells[cell].skip
+    digest = a.lexicon.seed if cell == stop else get(a.known, hash_of(a, DIGEST, cell, stop))
+    while a.stack.size > base:
+        cell = a.stack.pop()
         link = a.cells[cell]
-        if link.skip == MISSING:
-            digest, unordered = mix(mix(digest, unordered), link.value), 0
-            cell = link.previous
-        else:
-            unordered = combine(unordered, link.value)
-            cell = link.skip
-    return mix(digest, unordered)
+        digest = mix(digest, link.value) if link.skip == MISSING else combine(digest, link.value)
+        digest = put(a.known, hash_of(a, DIGEST, cell, stop), digest & _DIGEST_BITS)
+    return mix(digest, 0)
 
 
 @kernel
-def spell(a: Arena, text: int) -> None:
-    """Append a list of bytes to the blob."""
-    begin = a.blob.size
-    while text != 0:
-        a.blob.push(a.cells[text].value)
-        text = a.cells[text].previous
-    for i in range((a.blob.size - begin) // 2):
-        left, right = begin + i, a.blob.size - 1 - i
-        a.blob[left], a.blob[right] = a.blob[right], a.blob[left]
+def was_seen(a: Arena, seen: int, digest: int, is_fresh: bool) -> bool:
+    """The list is searched only back to where it was the last time that this digest came up."""
+    key = hash_of(a, SEEN, digest, 0)
+    last, found = get(a.known, key), False
+    cell = 0 if is_fresh or last == MISSING else seen
+    while cell != 0 and not found:
+        if cell == last >> 1:
+            found = last & 1 != 0
+            break
+        found, cell = a.cells[cell].value == digest, a.cells[cell].previous
+    put(a.known, key, seen << 1 | found)
+    return found
 
 
 @kernel
@@ -103,14 +113,16 @@ def add_atom(a: Arena, atoms: int, text: int) -> int:
     """`atoms` is kept as a trie, so that one more costs its own length and not their number."""
     if atoms == ANYTHING or text == UNKNOWN_TEXT:
         return ANYTHING
-    begin, base = a.blob.size, a.stack.size
+    begin, base, rest = a.blob.size, a.stack.size, EMPTY
+    if a.cells[text].length > spelled_bytes(a):
+        rest, text = make_unspelled(a, text), a.cells[a.cells[text].front].previous
     spell(a, text)
     index, end = begin, a.blob.size
     while index < end and has_byte(a.exprs[atoms].first, a.blob[index]):
         a.stack.push(atoms)
         atoms = derive(a, atoms, a.blob[index])
         index += 1
-    atoms = either(a, atoms, make_literal(a, index, end))
+    atoms = either(a, atoms, make_cat(a, make_literal(a, index, end), rest))
     a.margin = max(a.margin, end - begin)
     while a.stack.size > base:
         index -= 1
@@ -126,19 +138,29 @@ def add_atom(a: Arena, atoms: int, text: int) -> int:
 
 
 @kernel
+def add_atoms(a: Arena, atoms: int, cell: int, stop: int) -> int:
+    """Those of the part of a value after `stop`. As with digests, each start of it is kept."""
+    base, key = a.stack.size, hash_of(a, ATOMS, atoms, stop)
+    while cell != stop and get(a.known, mix(key, cell)) == MISSING:
+        a.stack.push(cell)
+        cell = a.cells[cell].previous
+    if cell != stop:
+        atoms = get(a.known, mix(key, cell))
+    while a.stack.size > base:
+        cell = a.stack.pop()
+        if a.cells[cell].skip == MISSING:
+            atoms = add_atom(a, atoms, a.cells[cell].value)
+        put(a.known, mix(key, cell), atoms)
+    return atoms
+
+
+@kernel
 def leave_distinct(a: Arena, caller: int, callee: int) -> int:
     outer, inner = a.memories[caller], a.memories[callee]
     digest = digest_of(a, inner.value, outer.value)
-    cell = outer.seen if inner.watch != NOTHING else 0
-    while cell != 0:
-        if a.cells[cell].value == digest:
-            return REPEATED
-        cell = a.cells[cell].previous
-    atoms, cell = outer.atoms, inner.value
-    while cell != outer.value:
-        if a.cells[cell].skip == MISSING:
-            atoms = add_atom(a, atoms, a.cells[cell].value)
-        cell = a.cells[cell].previous
+    if was_seen(a, outer.seen, digest, inner.watch == NOTHING):
+        return REPEATED
+    atoms = add_atoms(a, outer.atoms, inner.value, outer.value)
     seen = extend(a, outer.seen, digest, MISSING)
     value = inner.value if outer.capturing else 0
     watch = NOTHING if inner.watch == NOTHING else outer.watch

@@ -56,6 +56,7 @@ def thread_key(a: Arena, goal: int, lex: int, text: int, watch: int) -> int:
 @kernel
 def probe(a: Arena, goal: int, lex: int, text: int, watch: int, lexemes: int) -> bool:
     """Whether the thread is surely viable. If that is open, it joins the search."""
+    a.effort += 1
     verdict = judge(a, goal, lex, watch)
     if verdict == _UNSURE and first_visit(a.probed, thread_key(a, goal, lex, text, watch)):
         new = a.probes[a.probes.add()]
