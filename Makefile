@@ -42,7 +42,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.engine: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[engine]'
+	$(BIN)/pip install --quiet --editable '.[demo]'
 	touch $@
 
 # llama-models and mistral-common are here for their vocabularies, so their pins are left out.
