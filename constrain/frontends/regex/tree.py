@@ -10,10 +10,10 @@ from __future__ import annotations
 import enum
 import itertools
 import operator
-import weakref
 from typing import Any
 
 from ..characters import ALL_CHARACTERS, CharSet, char_set, intersect, negate
+from ..interning import interned
 from .caches import cached
 from .unicode import within
 
@@ -121,16 +121,12 @@ def still_visible(reach: int, width: int) -> int:
 
 _text_of = operator.attrgetter("text")
 _serials = itertools.count()
-_nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+_make = interned(Node)
 
 
 def make(kind: Kind, parts: tuple[Node, ...], data: Any = None) -> Node:
     """The node as it is written. The functions below simplify first."""
-    key = (kind, parts, data)
-    node = _nodes.get(key)
-    if node is None:
-        node = _nodes[key] = Node(kind, parts, data)
-    return node
+    return _make(kind, parts, data)
 
 
 def chars(members: CharSet) -> Node:

@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from constrain.frontends.interning import interned
+from constrain.frontends.regex import tree
 
 
 class Slow:
@@ -20,3 +21,10 @@ def test_threads_that_make_one_thing_at_once_get_one_object():
     with ThreadPoolExecutor(4) as pool:
         made = list(pool.map(work, "aaab"))
     assert made[0] is made[1] is made[2] is make("a") is not made[3]
+
+
+def test_threads_that_make_one_regex_node_get_one_object(monkeypatch):
+    monkeypatch.setattr(tree, "_plain_text", lambda *_: time.sleep(0.05))
+    with ThreadPoolExecutor(4) as pool:
+        made = list(pool.map(lambda _: tree.repeat(tree.ANY, 7_001, 7_003), range(4)))
+    assert len(set(made)) == 1

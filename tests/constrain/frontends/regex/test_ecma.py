@@ -144,11 +144,15 @@ def test_a_refusal_gives_its_place(pattern, message):
         ecma_pattern(pattern, utf8)
 
 
+def live_nodes():
+    return sum(type(one) is tree.Node for one in gc.get_objects())
+
+
 def test_the_caches_do_not_keep_every_large_pattern(monkeypatch):
     monkeypatch.setattr("constrain.frontends.regex.caches._CAPACITY", 5000)
     gc.collect()
-    before = len(tree._nodes)
+    before = live_nodes()
     for start in range(0, 10_000, 500):
         ecma_pattern("|".join(f"w{number}" for number in range(start, start + 500)), utf8)
     gc.collect()
-    assert len(tree._nodes) < before + 1500
+    assert live_nodes() < before + 1500
