@@ -21,7 +21,8 @@ _LARGEST_CACHED = 1_000_000  # characters of text, and bytes of flat form
 @dataclasses.dataclass(frozen=True)
 class _Identity:
     source: Source
-    python_type: Any = dataclasses.field(hash=False)  # An annotation need not be hashable.
+    python_type: Any = dataclasses.field(compare=False)
+    type_key: Any = dataclasses.field(hash=False)  # An annotation need not be hashable.
 
 
 @functools.lru_cache(maxsize=_CACHED_SCHEMAS)
@@ -49,11 +50,12 @@ class JsonSchema(Constraint):
     ) -> None:
         _check_option("property_order", property_order, ("schema", "any"))
         _check_option("whitespace", whitespace, WHITESPACE_STYLES)
-        python_type = None
+        python_type = key = None
         if not isinstance(schema, Mapping | bool | str | bytes):
-            from .python_types import schema_of
+            from .python_types import key_of, schema_of
 
             python_type, schema = schema, schema_of(schema)
+            key = key_of(python_type)
         source = Source(
             _text(schema),
             () if registry is None else _registry_texts(registry),
@@ -61,7 +63,7 @@ class JsonSchema(Constraint):
             whitespace,
             python_type is not None,
         )
-        self._identity = identity = _Identity(source, python_type)
+        self._identity = identity = _Identity(source, python_type, key)
         kept = _kept(type(self), identity) if source.size() <= _LARGEST_CACHED else {}
         if kept:
             self.__dict__.update(kept)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 
 import pydantic
 import typing_extensions
+from pydantic.fields import FieldInfo
 
 from ...errors import ConstraintError
 from .pydantic_schemas import Schema, TightSchemas
@@ -40,6 +42,31 @@ def instance_of(python_type: Any, text: str) -> Any:
             f"#{place}: the text fits the schema, but the type's own validation fails: "
             f"{first['msg']}"
         ) from error
+
+
+def key_of(value: Any) -> Any:
+    """Equal for an annotation and its copy, though metadata such as a `Field` compare by identity.
+
+    Classes and functions stand for themselves.
+    """
+    if (origin := typing.get_origin(value)) is not None:
+        origin = typing.Union if origin is types.UnionType else origin
+        return origin, key_of(typing.get_args(value))
+    if isinstance(value, list | tuple):
+        return type(value), [key_of(item) for item in value]
+    if isinstance(value, dict):
+        return dict, {name: key_of(item) for name, item in value.items()}
+    if isinstance(value, functools.partial):
+        return functools.partial, key_of((value.func, value.args, value.keywords))
+    if isinstance(value, FieldInfo):
+        names = [name for name in FieldInfo.__slots__ if not name.startswith("_")]
+        return type(value), key_of([getattr(value, name, None) for name in names])
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = dataclasses.fields(value)
+        return type(value), key_of([getattr(value, field.name, None) for field in fields])
+    if type(value).__module__ == "pydantic._internal._fields":  # Holds `pattern` and the like.
+        return type(value), key_of(vars(value))
+    return (type(value), value) if isinstance(value, int | float) else value  # As 1 == True.
 
 
 def _is_annotation(value: Any) -> bool:

@@ -1,10 +1,12 @@
 """Python types: what pydantic writes is allowed, and what is allowed pydantic can read."""
 
+import copy
 import dataclasses
 import datetime
 import enum
 import pickle
 import random
+import typing
 import uuid
 from decimal import Decimal
 from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
@@ -162,3 +164,30 @@ def test_what_pydantic_cannot_do_is_a_clear_error():
         JsonSchema(Point(1))
     with pytest.raises(ConstraintError, match=r"^#/0: .* own validation fails"):
         JsonSchema(list[pydantic.PastDate]).parse('["9999-01-01"]')
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        typing.Annotated[int, pydantic.Field(gt=1)],
+        list[typing.Annotated[str, pydantic.Field(min_length=1, description="A")]] | None,
+        typing.Annotated[int, pydantic.Field(gt=1), pydantic.AfterValidator(abs)],
+        pydantic.conlist(int, max_length=3),
+    ],
+)
+def test_an_annotation_with_metadata_equals_its_copies(annotation):
+    constraint = JsonSchema(annotation)
+    assert {pickle.loads(pickle.dumps(constraint)), copy.deepcopy(constraint)} == {constraint}
+
+
+def test_an_annotation_with_a_pattern_equals_its_deep_copy():
+    constraint = JsonSchema(typing.Annotated[str, pydantic.Field(pattern="^a$")])
+    assert copy.deepcopy(constraint) == constraint
+
+
+def test_annotations_that_parse_differently_are_unequal():
+    first, second = (pydantic.create_model("Same", x=(int, ...)) for _ in range(2))
+    validated = [typing.Annotated[int, pydantic.AfterValidator(f)] for f in (abs, float)]
+    for one, other in [(first, second), (list[first], list[second]), validated]:
+        assert JsonSchema(one).schema == JsonSchema(other).schema
+        assert JsonSchema(one) != JsonSchema(other)
