@@ -6,7 +6,7 @@ Sets of bytes are integers, with a bit for each byte, and one more for the end o
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from ...core import opcodes as op
@@ -147,15 +147,55 @@ def behind(guard: Expr, body: Expr) -> Expr:
         return expressions.concat(guard, body)
     undecided = first & passes & fails
     if undecided:
-        passing, failing = _outcomes(guard)
-        doubtful = starting_with(body, undecided)
-        if any(
-            _may_meet(expressions.concat(expressions.intersection(doubtful, now), ANY_TEXT), later)
-            for now, later in ((passing, failing), (failing, passing))
-        ):
-            return expressions.concat(guard, body)  # It may read past the end of `body`.
+        if may_read_past(guard, starting_with(body, undecided)):
+            return expressions.concat(guard, body)
+        passing, _ = _outcomes(guard)
         return expressions.intersection(body, passing) if _may_meet(body, passing) else NOTHING
     return starting_with(body, passes)
+
+
+def may_read_past(guard: Expr, texts: Expr) -> bool:
+    """Whether what comes after one of `texts` can change the outcome of a guard before it."""
+    passing, failing = _outcomes(guard)
+    return any(
+        _may_meet(expressions.concat(expressions.intersection(texts, now), ANY_TEXT), later)
+        for now, later in ((passing, failing), (failing, passing))
+    )
+
+
+def open_lookaheads(expr: Expr, rest: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Each lookahead that may read past `expr`, with the texts from there to the end of `rest`."""
+    pending = [(expr, rest)]
+    while pending:
+        expr, rest = pending.pop()
+        expr = _bare(expr)
+        if expr.opcode == op.LOOKAHEAD:
+            yield expr, rest
+        elif traits(expr).guarded:
+            pending += [
+                (part, expressions.concat(_after_part(expr, index), rest))
+                for index, part in enumerate(expr.parts)
+                if traits(part).guarded
+            ]
+
+
+def _after_part(expr: Expr, index: int) -> Expr:
+    if expr.opcode == op.CONCAT:
+        return _joined(*expr.parts[index + 1 :])
+    if expr.opcode == op.REPEAT and expr.data[1] != 1:
+        return expressions.repeat(expr.parts[0])
+    if expr.opcode == op.AUTOMATON:
+        target = [to for targets in expr.data for to in (None, *targets)][index]
+        if target is not None:
+            states = [(out, [(e, to + 1) for e, to in edges]) for out, edges in _states(expr)]
+            return expressions.automaton([states[target], *states])
+    return EMPTY
+
+
+@functools.lru_cache(maxsize=256)
+def nonempty(texts: Expr) -> Expr:
+    something = expressions.concat(expressions.byte_range(0, 255), ANYTHING)
+    return expressions.intersection(texts, something)
 
 
 def first_of(symbol: Symbol) -> int:
@@ -221,9 +261,13 @@ def _by_guard(found: Iterable[tuple[Expr, Expr]]) -> dict[Expr, Expr]:
     return {guard: expressions.union(*own) for guard, own in bodies.items()}
 
 
-def _automaton_endings(expr: Expr) -> dict[Expr, Expr]:
+def _states(expr: Expr) -> list[State]:
     parts = iter(expr.parts)
-    states = [(next(parts), [(next(parts), target) for target in targets]) for targets in expr.data]
+    return [(next(parts), [(next(parts), target) for target in targets]) for targets in expr.data]
+
+
+def _automaton_endings(expr: Expr) -> dict[Expr, Expr]:
+    states = _states(expr)
     guards = [guard for leave, _ in states if leave is not NOTHING for guard in endings(leave)]
     return {
         guard: expressions.automaton(

@@ -3,12 +3,12 @@
 The core lets a guard read on to the end of the whole text, which is wrong for a grammar that is
 part of another constraint. So such a guard is taken off its terminal, and narrows what can follow
 instead. Each rule between the two is written once for each guard in force before and after it.
+An embedded constraint can't be narrowed, so before one the terminal keeps its guard.
 """
 
 from __future__ import annotations
 
 import collections
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -18,10 +18,24 @@ from ..ebnf import tree
 from ..ebnf.states import Between, Matrix, composed, pruned, reached_rules, summed
 from ..ebnf.tree import CALL, OPAQUE, REPEAT, SEQUENCE, TERMINAL, Node, Rules
 from ..ebnf.walks import fold, inputs_of, postorder
-from ..expressions import ANYTHING, EMPTY, NOTHING, Expr
-from .guards import END, are_equal, behind, demand, starting_with, terminal, traits
+from ..expressions import EMPTY, NOTHING, Expr
+from .guards import (
+    ALL_BYTES,
+    END,
+    are_equal,
+    behind,
+    demand,
+    first_of,
+    nonempty,
+    starting_with,
+    terminal,
+    traits,
+)
 
-_MOST_GUARDS = 6  # Others are left to the core, as the work here grows with the cube of this.
+_MOST_GUARDS = 6  # Others stay where they are, as the work here grows with the cube of this.
+
+# The state after a terminal that kept its guard: only an embedded constraint's text may follow.
+_KEPT = expressions.lookahead(NOTHING)
 
 _Point: TypeAlias = tuple[Node, int]
 _BEFORE, _AFTER = 0, 1
@@ -33,7 +47,7 @@ def with_closed_end(root: Node, rules: Rules, ending: Expr) -> tuple[Node, Rules
     branches = []
     for (before, guard), texts in matrices.of(root).items():
         rest = ending if guard is EMPTY else expressions.closed(expressions.concat(guard, ending))
-        if before is EMPTY:
+        if before is EMPTY and guard is not _KEPT:
             branches.append(texts if rest is EMPTY else tree.sequence(texts, tree.opaque(rest)))
     root = tree.choice(*branches)
     return pruned(root, reached_rules(root, matrices.body))
@@ -48,7 +62,10 @@ class _Flow:
         self.onward: dict[_Point, list[_Point]] = collections.defaultdict(list)
         self.backward: dict[_Point, list[_Point]] = collections.defaultdict(list)
         nodes = postorder([root], inputs_of(rules), set())
-        for source, target in (move for node in nodes for move in _moves(node, rules)):
+        embedded = [node for node in nodes if node.kind is OPAQUE]
+        self.optional = {node for node in embedded if first_of(node.data) & END}
+        skips = [((node, _BEFORE), (node, _AFTER)) for node in embedded if node in self.optional]
+        for source, target in itertools.chain(skips, *(_moves(node, rules) for node in nodes)):
             self.onward[source].append(target)
             self.backward[target].append(source)
         self.settled: dict[Node, Expr] = {}  # By terminal: its guard, or an equal one.
@@ -56,12 +73,18 @@ class _Flow:
         for guard, terminals in self._by_guard(nodes).items():
             self.settled |= dict.fromkeys(terminals, guard)
             self._mark(guard, [(node, _AFTER) for node in terminals])
+        leading = self._leading_to([(node, _BEFORE) for node in embedded])
+        self.keeping = dict.fromkeys(node for node in self.settled if (node, _AFTER) in leading)
+        if self.keeping:
+            self._mark(_KEPT, [(node, _AFTER) for node in self.keeping])
+
+    def _leading_to(self, points: list[_Point]) -> set[_Point]:
+        return set(postorder(points, self.backward.__getitem__, set()))
 
     def _by_guard(self, nodes: list[Node]) -> dict[Expr, list[Node]]:
-        """The terminals that can come last, unless an embedded constraint can follow them."""
-        embedded = [(node, _BEFORE) for node in nodes if node.kind is OPAQUE]
-        staying = postorder(embedded, self.backward.__getitem__, set())
-        last = set(postorder([self.end], self.backward.__getitem__, set())).difference(staying)
+        """The terminals that can come last. Only an expression can be had less its empty text."""
+        whole = [(node, _BEFORE) for node in self.optional if not isinstance(node.data, Expr)]
+        last = self._leading_to([self.end]) - self._leading_to(whole)
         groups: dict[Expr, list[Node]] = {}
         for node in nodes:
             if node.kind is TERMINAL and (node, _AFTER) in last:
@@ -86,6 +109,8 @@ class _Flow:
         node, side = point
         if node.kind is TERMINAL and side == _BEFORE:
             return _first(node.data.ignored, node.data.expr)
+        if node.kind is OPAQUE and side == _BEFORE:
+            return ALL_BYTES | END
         return self.first_at_end if point == self.end else 0
 
     def states(self, node: Node, side: int) -> list[Expr]:
@@ -97,6 +122,7 @@ class _Matrices:
 
     def __init__(self, rules: Rules, flow: _Flow) -> None:
         self.rules, self.settled, self.states = rules, flow.settled, flow.states
+        self.keeping, self.optional = flow.keeping, flow.optional
         self.done: dict[Node, Matrix] = {}
 
     def of(self, node: Node) -> Matrix:
@@ -113,20 +139,38 @@ class _Matrices:
             pairs = itertools.product(befores, afters)
             return {pair: tree.call(Between(node.data, *pair)) for pair in pairs}
         if node.kind is TERMINAL:
-            reads, state = (node.data.ignored, node.data.expr), self.settled.get(node)
-            kept = EMPTY if state else node.data.guard
-            return {
-                (before, state if state in afters else EMPTY): tree.choice(
-                    *(terminal(expr, run, kept) for run, expr in _narrowed(before, *reads))
-                )
-                for before in befores
-            }
+            return self._terminal(node, befores, afters)
+        if node.kind is OPAQUE:
+            return self._embedded(node, befores, afters)
         states = list(dict.fromkeys([*befores, *(after for part in parts for _, after in part)]))
         if len(states) == 1:
             inner = [part.get((EMPTY, EMPTY), tree.NOTHING) for part in parts]
             return {(EMPTY, EMPTY): tree.rebuilt(node, inner)}
         parts = [self.fitted(m, p, states, states) for m, p in zip(parts, node.parts, strict=True)]
         return self.fitted(composed(node, parts, states), node, befores, afters)
+
+    def _terminal(self, node: Node, befores: list[Expr], afters: list[Expr]) -> Matrix:
+        reads, state = (node.data.ignored, node.data.expr), self.settled.get(node)
+        guards = {state if state in afters else EMPTY: EMPTY if state else node.data.guard}
+        if node in self.keeping:
+            guards[_KEPT] = node.data.guard
+        return {
+            (before, after): tree.choice(
+                *(terminal(expr, run, kept) for run, expr in _narrowed(before, *reads))
+            )
+            for before in befores
+            if before is not _KEPT
+            for after, kept in guards.items()
+        }
+
+    def _embedded(self, node: Node, befores: list[Expr], afters: list[Expr]) -> Matrix:
+        ways: list[Matrix] = [{(EMPTY, EMPTY): node}]
+        if node in self.optional:
+            ways += [{(one, one if one in afters else EMPTY): tree.EMPTY} for one in befores[1:]]
+        if _KEPT in befores:
+            some = tree.opaque(nonempty(node.data)) if node in self.optional else node
+            ways.append({(_KEPT, EMPTY): some})
+        return summed(*ways)
 
     def fitted(self, matrix: Matrix, node: Node, befores: list[Expr], afters: list[Expr]) -> Matrix:
         """The matrix of `node` for these states. A guard that doesn't matter is as good as none."""
@@ -168,7 +212,7 @@ def _narrowed(guard: Expr, ignored: Expr | None, expr: Expr) -> list[tuple[Expr 
     run = ignored or EMPTY
     if traits(run).guarded:
         return [(expressions.concat(guard, run), expr)]
-    ways = [(behind(guard, _nonempty(ignored)), expr)] if ignored else []
+    ways = [(behind(guard, nonempty(ignored)), expr)] if ignored else []
     bare = [(None, piece) for piece in _behind_in_pieces(guard, expr) if traits(run).may_be_empty]
     return [way for way in (*ways, *bare) if NOTHING not in way]
 
@@ -179,9 +223,3 @@ def _behind_in_pieces(guard: Expr, expr: Expr) -> list[Expr]:
     if traits(expr).guarded or not traits(whole).guarded or not traits(expr).first & ~fails:
         return [whole]
     return [starting_with(expr, ~fails), behind(guard, starting_with(expr, passes & fails))]
-
-
-@functools.lru_cache(maxsize=256)
-def _nonempty(run: Expr) -> Expr:
-    something = expressions.concat(expressions.byte_range(0, 255), ANYTHING)
-    return expressions.intersection(run, something)

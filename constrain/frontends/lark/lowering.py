@@ -65,6 +65,8 @@ class Terminals:
         self, definitions: Definitions, embedded: Mapping[str, Constraint], ignored: list[str]
     ) -> None:
         self.definitions, self.embedded = definitions, embedded
+        self.patterns: dict[str, Expr] = {}  # Of the terminals made so far.
+        self.before_symbols: set[Expr] = set()  # The ignored text there, if it has guards.
         self.ignoring = Ignoring([self.preferred(name) for name in ignored])
         self.openings: dict[Node, Opening] = {}  # Of the terminals made so far that look back.
         self.looking_back: list[str] = []  # Their names.
@@ -80,6 +82,7 @@ class Terminals:
         if name in self.embedded:
             return self._embedded(self.embedded[name])
         expr, opening = self._pattern(name, ignored=False)
+        self.patterns[name] = expr
         node = self.reading(expr)
         if opening is not None:
             self.openings |= dict.fromkeys(node.parts or [node], opening)
@@ -99,7 +102,8 @@ class Terminals:
 
     def preferred(self, name: str) -> Expr:
         """Only the match that `re.match` takes."""
-        return self._pattern(name, ignored=True)[0]
+        self.patterns[name], _ = self._pattern(name, ignored=True)
+        return self.patterns[name]
 
     def _pattern(self, name: str, *, ignored: bool) -> tuple[Expr, Opening | None]:
         source, place = self.definitions.source, self.definitions.places[name]
@@ -132,4 +136,5 @@ class Terminals:
         if len(runs) == 1 and not (runs[0] and traits(runs[0]).guarded):
             return tree.sequence(tree.opaque(runs[0]), node) if runs[0] else node
         some = tree.terminal(repeat(union(*self.ignoring.terminals), 1), looks=True)
+        self.before_symbols.add(some.data.expr)
         return tree.sequence(tree.repeat(some, 0, 1), node)

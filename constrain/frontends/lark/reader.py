@@ -19,6 +19,7 @@ from .loading import Importer, LarkSource, Loader
 from .looking_ahead import with_closed_end
 from .looking_back import with_openings
 from .lowering import Terminals, terminals_in, written_rules
+from .overreach import refuse_overreach
 from .trees import TreeMaker
 
 _WHOLE_TEXT = "whole text"  # No rule has a space in its name.
@@ -79,9 +80,12 @@ class Reader:
         elif ending is not EMPTY:
             root = tree.sequence(root, tree.opaque(ending))
         rules[_WHOLE_TEXT] = root
-        if layout is not None:
-            return lower_in_columns(rules, _WHOLE_TEXT, layout, definitions)
-        (symbol,) = lower(rules, [_WHOLE_TEXT])
+        if layout is None:
+            (symbol,) = lower(rules, [_WHOLE_TEXT])
+        else:
+            symbol = lower_in_columns(rules, _WHOLE_TEXT, layout, definitions)
+        if as_part and not isinstance(symbol, Expr):
+            refuse_overreach(root, rules, terminals)
         # A constraint that holds this one takes an expression for one with no open lookahead.
         return closed(symbol) if isinstance(symbol, Expr) and traits(symbol).guarded else symbol
 

@@ -192,6 +192,10 @@ def assert_agrees(build, source, parses, rng, alphabet):
     except ConstraintError as error:
         if "where another has a lookahead before its end" in str(error):
             return None, []
+        if "may look past the end of its grammar" in str(error):
+            far = ("ab)", "bc)", "*a)", "$", r"?\b")  # What ends a look at two characters.
+            assert any(part in source for part in far), source
+            return None, []
         assert "has no text" in str(error), source
         constraint = None
     alive = constraint is not None and has_text(constraint)
