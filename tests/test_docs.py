@@ -28,6 +28,8 @@ def test_the_snippets_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "page.py"
     script.write_text("\n".join(snippets(page)))
+    if "import outlines_core" in script.read_text():
+        pytest.importorskip("outlines_core")  # The newest Python has no wheel of it.
     runpy.run_path(str(script), run_name="__main__")
 
 

@@ -1,7 +1,6 @@
 import re
 
 import numpy as np
-import outlines_core
 import pytest
 from constrain.adapters.outlines import logits_processor
 from constrain.engine import Engine, Settings
@@ -9,6 +8,8 @@ from constrain.engine import Engine, Settings
 from constrain import ConstraintError, Vocabulary
 from tests.adapters.test_transformers import METHODS, generate
 from tests.engine.tiny import END, tiny_model, tiny_tokenizer
+
+outlines_core = pytest.importorskip("outlines_core")
 
 PATTERN = r"[a-z]{2,5}, (red|green)\."
 

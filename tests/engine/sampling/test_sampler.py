@@ -168,7 +168,7 @@ def test_several_constraints_all_hold(tiny_engine):
 
 
 def test_an_outlines_index_works_for_several_candidates_and_requests(tiny_engine):
-    import outlines_core
+    outlines_core = pytest.importorskip("outlines_core")
     from constrain.adapters.outlines import logits_processor
 
     pieces = {piece: [t] for t, piece in enumerate(tiny_engine.vocabulary.tokens) if piece}
