@@ -1,7 +1,7 @@
 """Refuses a lookahead that would still see past the end of a grammar that is part of another.
 
 A lookahead is harmless if each text that can stand between it and that end decides it. Those texts
-are taken from an automaton over the terminals, in which a rule may return to any of its callers.
+are known only by their first terminals or their last, as a search of them all costs too much.
 """
 
 from __future__ import annotations
@@ -16,10 +16,9 @@ from ..characters import ANY_TEXT
 from ..ebnf.states import pruned
 from ..ebnf.tree import OPAQUE, REPEAT, SEQUENCE, TERMINAL, Node, Rules
 from ..ebnf.walks import derivable, inputs_of, postorder
-from ..expressions import ANYTHING, EMPTY, NOTHING, Expr, concat
+from ..expressions import ANYTHING, EMPTY, Expr, concat
 from .guards import (
     END,
-    State,
     endings,
     first_of,
     may_read_past,
@@ -30,6 +29,7 @@ from .guards import (
 )
 from .lowering import Terminals
 
+_LEAVES = (TERMINAL, OPAQUE)
 _SOME_TEXT = expressions.shared(nonempty(ANY_TEXT))
 
 # The start of a node's nonempty texts, its end, or else the place before a part of a sequence.
@@ -45,24 +45,19 @@ def refuse_overreach(root: Node, rules: Rules, terminals: Terminals) -> None:
         return
     follow = _Follow(root, rules, nodes)
     for node in guarded:
-        roughly = ANY_TEXT if (node, _END) in follow.last else _SOME_TEXT
         movable = not terminals.before_symbols.isdisjoint([node.data.expr, *node.data.expr.parts])
-        if _undecided(node, roughly, movable) and (
-            lookahead := _undecided(node, follow.texts_after(node), movable)
-        ):
-            raise _refusal(node, lookahead, terminals)
+        for lookahead, after in open_lookaheads(_whole(node), EMPTY):
+            if not any(_decides(concat(after, r), lookahead, movable) for r in follow.bounds(node)):
+                raise _refusal(node, lookahead, terminals)
 
 
-def _undecided(node: Node, rest: Expr, movable: bool) -> Expr | None:
+def _decides(texts: Expr, lookahead: Expr, movable: bool) -> bool:
     """A `movable` terminal is ignored text, which the grammar's closed ending can take as well."""
-    for lookahead, after in open_lookaheads(_whole(node), rest):
-        if movable and first_of(expressions.closed(lookahead)) & END:
-            after = nonempty(after)
-        if not traits(after).may_be_empty and _one_character_decides(lookahead):
-            continue
-        if may_read_past(lookahead, after):
-            return lookahead
-    return None
+    if movable and first_of(expressions.closed(lookahead)) & END:
+        texts = nonempty(texts)
+    if not traits(texts).may_be_empty and _one_character_decides(lookahead):
+        return True
+    return not may_read_past(lookahead, texts)
 
 
 @functools.lru_cache(maxsize=512)
@@ -86,23 +81,31 @@ class _Follow:
             backward[target].append(source)
         self.last = set(postorder([self.end], backward.__getitem__, set()))
         self.next_leaves = functools.cache(self._next_leaves)
+        self.opening = functools.cache(self._opening)
         self.label = functools.cache(self._label)
+        lasts = [node for node in nodes if node.kind in _LEAVES and (node, _END) in self.last]
+        self.closing = concat(ANY_TEXT, expressions.union(*map(self.label, lasts)))
 
-    def texts_after(self, leaf: Node) -> Expr:
-        leaves = postorder([leaf], self.next_leaves, set())[::-1]
-        numbers = {one: number for number, one in enumerate(leaves)}
-        states: list[State] = [
-            (
-                EMPTY if (one, _END) in self.last else NOTHING,
-                [(self.label(to), numbers[to]) for to in self.next_leaves(one)],
-            )
-            for one in leaves
+    def bounds(self, leaf: Node) -> Iterator[Expr]:
+        """Each holds all the texts from the end of `leaf` to that of the grammar."""
+        yield self.opening(leaf, 0)
+        yield expressions.union(self.closing, EMPTY) if (leaf, _END) in self.last else self.closing
+        yield self.opening(leaf, 1)
+        yield self.opening(leaf, 2)
+
+    def _opening(self, leaf: Node, count: int) -> Expr:
+        """Any text may follow the next `count` terminals."""
+        is_last = (leaf, _END) in self.last
+        if not count:
+            return ANY_TEXT if is_last else _SOME_TEXT
+        ways = [
+            concat(self.label(to), self.opening(to, count - 1)) for to in self.next_leaves(leaf)
         ]
-        return expressions.automaton(states)
+        return expressions.union(*ways, *[EMPTY] * is_last)
 
     def _next_leaves(self, leaf: Node) -> list[Node]:
         points = postorder([(leaf, _END)], self.onward.__getitem__, set())
-        return [node for node, at in points if at == _START and node.kind in (TERMINAL, OPAQUE)]
+        return [node for node, at in points if at == _START and node.kind in _LEAVES]
 
     def _label(self, leaf: Node) -> Expr:
         if leaf.kind is TERMINAL:

@@ -38,6 +38,7 @@ def test_other_ways_to_see_past_the_end_are_refused(grammar, symbols):
     ("grammar", "symbols", "text"),
     [
         ('start: (" " | /a(?= *b)/)+ "b"', None, "a b"),
+        (r'start: (/(?!if\b)[a-z]+/+ ";")+', None, "iff;"),
         ('start: (/f(?=\\s*\\()/ "(" ")" | /if\\b/)+\n%ignore /\\s+/', None, "f () if"),
         (
             "start: (/if\\b/ | ESCAPED_STRING | NUMBER | /x(?!y)/)+\n"
