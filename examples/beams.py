@@ -2,9 +2,8 @@
 
 import math
 
-from constrain.engine import Engine, Settings
-
 import constrain
+from constrain.engine import Engine, Settings
 
 engine = Engine("HuggingFaceTB/SmolLM2-135M-Instruct")
 date = constrain.Regex(r" (January|April|July|October) [1-9][0-9]?, (19|20)[0-9]{2}")

@@ -3,9 +3,9 @@
 from typing import Literal
 
 import pydantic
-from constrain.engine import Engine, Settings
 
 import constrain
+from constrain.engine import Engine, Settings
 
 
 class Person(pydantic.BaseModel):

@@ -1,8 +1,7 @@
 """One batch, in which each request has its own constraint and settings."""
 
-from constrain.engine import Engine, Settings
-
 import constrain
+from constrain.engine import Engine, Settings
 
 colours = constrain.JsonSchema({"type": "array", "items": {"type": "string"}, "maxItems": 3})
 year = constrain.Regex(r"[12][0-9]{3}")

@@ -2,9 +2,8 @@
 
 import sqlite3
 
-from constrain.engine import Engine, Settings
-
 import constrain
+from constrain.engine import Engine, Settings
 
 TABLE = "CREATE TABLE books (title TEXT, author TEXT, year INTEGER, price REAL)"
 BOOKS = [

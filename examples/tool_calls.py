@@ -2,10 +2,10 @@
 
 import json
 
-from constrain.engine import Engine, Settings
 from pydantic import BaseModel, Field
 
 import constrain
+from constrain.engine import Engine, Settings
 
 
 class Multiply(BaseModel):

@@ -4,10 +4,10 @@ import re
 import runpy
 from pathlib import Path
 
-import constrain.engine
 import pytest
 
 import constrain
+import constrain.engine
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

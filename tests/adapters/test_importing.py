@@ -2,9 +2,9 @@ import subprocess
 import sys
 
 import pytest
-from constrain.adapters import exllamav2, exllamav3, llama_cpp, mlx_lm, sglang, tensorrt_llm, vllm
 
 from constrain import Regex
+from constrain.adapters import exllamav2, exllamav3, llama_cpp, mlx_lm, sglang, tensorrt_llm, vllm
 
 A = Regex("a")
 USES = {

@@ -3,9 +3,9 @@ import re
 
 import interegular
 import pytest
-from constrain.adapters.interegular import constraint
 
 from constrain import ConstraintError
+from constrain.adapters.interegular import constraint
 
 TEXTS = ["".join(t) for n in range(5) for t in itertools.product("abß\n🦜", repeat=n)]
 

@@ -2,10 +2,10 @@ import re
 
 import numpy as np
 import pytest
-from constrain.adapters.outlines import logits_processor
-from constrain.engine import Engine, Settings
 
 from constrain import ConstraintError, Vocabulary
+from constrain.adapters.outlines import logits_processor
+from constrain.engine import Engine, Settings
 from tests.adapters.test_transformers import METHODS, generate
 from tests.engine.tiny import END, tiny_model, tiny_tokenizer
 

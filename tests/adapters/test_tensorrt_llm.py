@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from constrain.adapters.tensorrt_llm import logits_processor
 
 from constrain import ConstraintError, Regex, Vocabulary
+from constrain.adapters.tensorrt_llm import logits_processor
 
 A, B, END = range(3)
 

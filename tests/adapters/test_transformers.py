@@ -7,9 +7,9 @@ import re
 import pytest
 import torch
 import transformers
-from constrain.adapters.transformers import hooks
 
 from constrain import Choice, ConstraintError, LogitsProcessor, MaskBuffer, Regex, Vocabulary
+from constrain.adapters.transformers import hooks
 from tests.engine.tiny import END, tiny_model, tiny_tokenizer
 from tests.vocabularies import SMOLLM2
 

@@ -16,9 +16,9 @@ from collections import defaultdict
 
 import torch
 import transformers
-from constrain.engine import Engine, Settings
 
 from constrain import Regex
+from constrain.engine import Engine, Settings
 from tests.benchmarks.extraction import records
 from tests.benchmarks.paired import median_with_interval, print_table
 

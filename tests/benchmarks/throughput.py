@@ -22,9 +22,9 @@ from unittest import mock
 
 import torch
 import transformers
+
 from constrain.engine import Engine, Settings
 from constrain.engine.models.runner import PagedRunner
-
 from tests.benchmarks.extraction import records
 from tests.benchmarks.paired import median_with_interval, print_table
 

@@ -35,7 +35,6 @@ def smollm():
 def make_engine():
     """Makes engines on a model object, by default the tiny Llama, and closes them afterwards."""
     from constrain.engine import Engine
-
     from tests.engine.tiny import tiny_model, tiny_tokenizer
 
     with contextlib.ExitStack() as stack:

@@ -7,10 +7,10 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from constrain.engine import Settings
 
 import constrain
 from constrain import ConstraintError, Regex
+from constrain.engine import Settings
 from tests.engine.tiny import CONTEXT, END
 
 

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+
 from constrain.engine.blocks import BLOCK_SIZE, BlockPool, BlockTable
 
 

@@ -5,10 +5,10 @@ import shutil
 import subprocess
 
 import pytest
-from constrain.engine import Candidate, Explanation, Result, Settings, TokenLogprob
-from constrain.engine.explain_view import to_html, to_terminal
 
 import constrain
+from constrain.engine import Candidate, Explanation, Result, Settings, TokenLogprob
+from constrain.engine.explain_view import to_html, to_terminal
 
 MARKUP = '</pre><script>document.title="x"</script><img src=x onerror="document.title=1">&amp;'
 

@@ -4,9 +4,9 @@ import re
 import jsonschema
 import lark
 import pytest
-from constrain.engine.samples import sample_texts
 
 import constrain
+from constrain.engine.samples import sample_texts
 
 
 def test_samples_of_a_schema_are_valid_and_show_its_optional_keys():

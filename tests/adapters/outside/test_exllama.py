@@ -11,10 +11,10 @@ from unittest import mock
 
 import pytest
 import torch
-from constrain.adapters import exllamav2 as adapter_2
-from constrain.adapters import exllamav3 as adapter_3
 
 from constrain import ConstraintError, JsonSchema, Regex
+from constrain.adapters import exllamav2 as adapter_2
+from constrain.adapters import exllamav3 as adapter_3
 from tests.adapters.outside.texts import END, FOLDER, VOCABULARY, WIDTH, decoded, finite, replayed
 
 with mock.patch("torch.utils.cpp_extension.load", return_value=mock.MagicMock()):

@@ -3,10 +3,10 @@ import os
 import llama_cpp
 import numpy as np
 import pytest
-from constrain.adapters.llama_cpp import logits_processor, vocabulary
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
 from constrain import Choice, JsonSchema, Regex
+from constrain.adapters.llama_cpp import logits_processor, vocabulary
 from tests.adapters.real_generation import (
     BUDGET,
     SCHEMA,

@@ -3,10 +3,10 @@ import os
 import mlx.core as mx
 import mlx_lm
 import pytest
-from constrain.adapters.mlx_lm import logits_processor
 from mlx_lm.sample_utils import make_sampler
 
 from constrain import JsonSchema
+from constrain.adapters.mlx_lm import logits_processor
 from tests.adapters.real_generation import (
     BUDGET,
     SCHEMA,

@@ -10,9 +10,9 @@ import threading
 
 import pytest
 import torch
-from constrain.engine import Engine, GenerationError, Settings
 
 from constrain import Regex
+from constrain.engine import Engine, GenerationError, Settings
 from tests.engine.reference import Gate, greedy, random_prompts, together
 from tests.engine.tiny import tiny_model, tiny_tokenizer
 

@@ -4,8 +4,8 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from constrain.engine import Settings
 
+from constrain.engine import Settings
 from tests.engine.reference import Gate, random_prompts, together
 
 BLOCK_BYTES = 16 * 2 * 2 * 2 * 8 * 4  # tokens, layers, key and value, heads, size, float32

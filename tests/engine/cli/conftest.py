@@ -1,6 +1,7 @@
 from typing import NamedTuple
 
 import pytest
+
 from constrain.engine.cli import main
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from constrain.engine import Settings
 
 import constrain
+from constrain.engine import Settings
 from tests.engine.cli.commands import Command
 
 SCHEMA = {

@@ -3,10 +3,10 @@ import re
 
 import pytest
 import yaml
-from constrain.engine.files.constraints import read_constraint
-from constrain.engine.files.text import InputError
 
 import constrain
+from constrain.engine.files.constraints import read_constraint
+from constrain.engine.files.text import InputError
 
 SCHEMA = {"type": "object", "properties": {"schema": {"enum": ["café", "no"]}}}
 NAMED = {"name": "x", "strict": True, "schema": SCHEMA}

@@ -2,6 +2,7 @@ import json
 from decimal import Decimal
 
 import pytest
+
 from constrain.engine.files.documents import parse_json, parse_yaml
 from constrain.engine.files.text import InputError
 

@@ -9,12 +9,12 @@ import random
 import pyarrow
 import pyarrow.parquet
 import yaml
+
 from constrain.engine.files.constraints import read_constraint
 from constrain.engine.files.documents import parse_json, parse_yaml
 from constrain.engine.files.tables import Table
 from constrain.engine.files.text import InputError, read_prompt
 from constrain.engine.jobs.template import Template
-
 from tests.support import seeds
 
 PIECES = [*"ab1 ,;|\t\n\"'{}[]:#-\\é猫😀\xa0\x85\u2028", "id", "text", "null", "no", "1e3", "```"]

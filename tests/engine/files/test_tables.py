@@ -5,6 +5,7 @@ import tracemalloc
 import pyarrow
 import pyarrow.parquet
 import pytest
+
 from constrain.engine.files.tables import Table
 from constrain.engine.files.text import InputError
 

@@ -2,6 +2,7 @@ import contextlib
 import json
 
 import pytest
+
 from constrain.engine.files.text import InputError
 from constrain.engine.jobs.output import Output
 

@@ -5,9 +5,9 @@ import logging
 import pytest
 import torch
 import transformers
-from constrain.engine import Engine, Settings
 
 from constrain import ConstraintError
+from constrain.engine import Engine, Settings
 from tests.engine.reference import greedy, log_likelihood, random_prompts, together
 from tests.engine.tiny import PACKED, UNPACKED, tiny_model, tiny_tokenizer
 

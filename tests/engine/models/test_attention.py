@@ -5,6 +5,7 @@ import threading
 
 import pytest
 import torch
+
 from constrain.engine import openmp
 from constrain.engine.blocks import BlockPool, BlockTable
 from constrain.engine.models import attention

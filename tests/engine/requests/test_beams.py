@@ -6,9 +6,9 @@ import math
 import jsonschema
 import pytest
 import torch
-from constrain.engine import Settings
 
 from constrain import Choice, JsonSchema, Regex
+from constrain.engine import Settings
 from tests.engine.reference import greedy, logprobs_after, random_prompts
 from tests.engine.tiny import END, bigram_model, logits_of, tiny_model
 from tests.support import allowed_tokens

@@ -10,10 +10,10 @@ import pydantic
 import pytest
 import torch
 import transformers
-from constrain.engine import Settings
-from constrain.engine.requests.text import Text
 
 from constrain import Choice, ConstraintError, JsonSchema, Regex
+from constrain.engine import Settings
+from constrain.engine.requests.text import Text
 from tests.engine.tiny import END, bigram_model, logits_of, tiny_model, token
 
 

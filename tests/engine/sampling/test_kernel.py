@@ -39,9 +39,10 @@ def test_the_kernel_in_the_interpreter():
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 def test_the_kernel_compiles_for_sm_90(dtype, tmp_path, monkeypatch):
-    from constrain.engine.sampling.kernel import BLOCK, mask_kernel
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
+
+    from constrain.engine.sampling.kernel import BLOCK, mask_kernel
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     signature = dict.fromkeys(mask_kernel.arg_names, "i32")

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from constrain.engine import Settings
 
 from constrain import Regex
+from constrain.engine import Settings
 from tests.engine.reference import logprobs_after, random_prompts
 from tests.engine.tiny import tiny_model
 from tests.support import allowed_tokens

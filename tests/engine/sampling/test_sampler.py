@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 import transformers
+
+from constrain import Choice, Regex
 from constrain.engine import Settings
 from constrain.engine.sampling import sampler
 from constrain.engine.sampling.picking import ranked, sample
 from constrain.engine.sampling.shaping import temper
-
-from constrain import Choice, Regex
 from tests.engine.reference import fits, greedy, logprobs_after, random_prompts
 from tests.engine.tiny import END, bigram_model, logits_of, tiny_model, token
 

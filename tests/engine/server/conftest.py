@@ -7,8 +7,8 @@ import threading
 
 import pytest
 import uvicorn
-from constrain.engine.server.app import Options, make_app
 
+from constrain.engine.server.app import Options, make_app
 from tests.engine.server.clients import Server, wait_until
 
 OPTIONS = Options(

@@ -2,12 +2,12 @@ import asyncio
 import os
 
 import pytest
+
+import constrain
 from constrain.engine.server import builder as module
 from constrain.engine.server.builder import Builder
 from constrain.engine.server.errors import ApiError
 from constrain.engine.server.recipes import Format, Order
-
-import constrain
 from tests.engine.server.odd_recipes import Crash, Stuck
 
 QUICK = Order.of(Format("regex", "regex", "a+"))

@@ -7,8 +7,8 @@ import jsonschema
 import openai
 import pydantic
 import pytest
-from constrain.engine import Settings
 
+from constrain.engine import Settings
 from tests.engine.server.clients import CHAT, HELLO
 
 

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import transformers
+
 from constrain.engine import TokenLogprob
 from constrain.engine.server.logprobs import token_label, top_by_label
 

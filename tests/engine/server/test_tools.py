@@ -4,12 +4,12 @@ import random
 
 import jsonschema
 import pytest
+
 from constrain.engine import Engine
 from constrain.engine.server.conversation import chat_of, has_native_tools
 from constrain.engine.server.encoding import encode
 from constrain.engine.server.requests import ChatRequest
 from constrain.engine.server.tool_calls import CallReader, spell_call
-
 from tests.engine.server.clients import HELLO
 from tests.engine.tiny import tiny_tokenizer
 

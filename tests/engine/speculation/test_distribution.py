@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 import torch
-from constrain.engine import Settings
-from constrain.engine.sampling import rejection, sampler
 
 from constrain import Regex
+from constrain.engine import Settings
+from constrain.engine.sampling import rejection, sampler
 from tests.engine.reference import fits
 from tests.engine.tiny import bigram_model, logits_of, token
 

@@ -3,12 +3,12 @@
 import itertools
 
 import pytest
-from constrain.engine import Settings
-from constrain.engine.speculation.guesses import Spacing, guesses
-from constrain.engine.speculation.odds import Costs
 
 from constrain import JsonSchema
 from constrain.cursor import Cursor
+from constrain.engine import Settings
+from constrain.engine.speculation.guesses import Spacing, guesses
+from constrain.engine.speculation.odds import Costs
 from tests.engine.reference import together
 from tests.engine.tiny import bigram_model, logits_of, tiny_model, token
 

@@ -5,10 +5,10 @@ import random
 
 import pytest
 import torch
-from constrain.engine import Settings
-from constrain.engine.speculation.odds import Costs
 
 from constrain import Choice, JsonSchema, Regex
+from constrain.engine import Settings
+from constrain.engine.speculation.odds import Costs
 from tests.engine.reference import random_prompts
 from tests.engine.tiny import bigram_model, logits_of, tiny_model, token
 
