@@ -41,6 +41,10 @@ def cases_of(name):
     return read_cases(DATA / name)
 
 
+def ratio(value):
+    return f"{value:,.1f}×" if value >= 1 else f"{value:.2f}×"
+
+
 def speed_table(summary):
     engines = summary["engines"]
     figures = {
@@ -52,7 +56,7 @@ def speed_table(summary):
     for name, values in figures.items():
         pairs = zip(values, ours, strict=True)
         rows.append(
-            [TITLES[name], *(f"{value:,.1f} ({value / own:,.1f}×)" for value, own in pairs)]
+            [TITLES[name], *(f"{value:,.1f} ({ratio(value / own)})" for value, own in pairs)]
         )
     heading = f"{summary['timed']} of {summary['cases']} cases"
     return markdown([heading, *map(str.strip, COLUMNS)], rows)
