@@ -75,28 +75,30 @@ def free_pool(pool: Pool) -> int:
 
 
 @kernel
-def ring(pool: Pool, count: int) -> None:
-    for index in range(min(count, pool.workers.size)):
+def ring(pool: Pool, begin: int, end: int) -> None:
+    for index in range(begin, min(end, pool.workers.size)):
         if atomic_swap(pool.workers[index].woken.address, 1) == 0:
             release(pool.workers[index].bell)
 
 
 @kernel
+def fill_job(pool: Pool, row: int) -> None:
+    job = Int64s(pool.jobs.data + 8 * _JOB_WORDS * row)
+    target = pool.target + 4 * pool.words * row
+    if job[_ARENA] == 0:
+        fill_bytes(target, _ALL_BITS, 4 * pool.words)
+    else:
+        fill_locked(Arena(job[_ARENA]), job[_STATE], job[_LEFT], target, pool.words)
+
+
+@kernel
 def fill_unclaimed(pool: Pool) -> None:
-    while True:
-        row = atomic_add(pool.unclaimed.address, -1) - 1
-        if row < 0:
-            return
-        job, target = (
-            Int64s(pool.jobs.data + 8 * _JOB_WORDS * row),
-            pool.target + 4 * pool.words * row,
-        )
-        if job[_ARENA] == 0:
-            fill_bytes(target, _ALL_BITS, 4 * pool.words)
-        else:
-            fill_locked(Arena(job[_ARENA]), job[_STATE], job[_LEFT], target, pool.words)
-        if atomic_add(pool.unfinished.address, -1) == 1:
-            release(pool.done)
+    filled, row = 0, atomic_add(pool.unclaimed.address, -1) - 1
+    while row >= 0:
+        fill_job(pool, row)
+        filled, row = filled + 1, atomic_add(pool.unclaimed.address, -1) - 1
+    if filled != 0 and atomic_add(pool.unfinished.address, -filled) == filled:
+        release(pool.done)
 
 
 @entry()
@@ -105,6 +107,9 @@ def work(pool: Pool, index: int) -> int:
     while atomic_add(pool.closing.address, 0) == 0:
         acquire(pool.workers[index].bell, True)
         atomic_swap(pool.workers[index].woken.address, 0)
+        # Workers wake each other: the caller may lose its core to the first one that it wakes.
+        if atomic_add(pool.unclaimed.address, 0) > 1:
+            ring(pool, 2 * index + 1, 2 * index + 3)
         fill_unclaimed(pool)
     return 0
 
@@ -119,7 +124,7 @@ def start_batch(pool: Pool, jobs: PyBytes, rows: int, target: int, words: int) -
     pool.running = True
     atomic_swap(pool.unfinished.address, rows)
     atomic_swap(pool.unclaimed.address, rows)
-    ring(pool, rows)
+    ring(pool, 0, 1)
     return 0
 
 
@@ -145,5 +150,5 @@ def wait_for_batch(pool: Pool, helps: int, microseconds: int) -> int:
 @entry(keeps_gil=True)
 def close_pool(pool: Pool) -> int:
     atomic_swap(pool.closing.address, 1)
-    ring(pool, pool.workers.size)
+    ring(pool, 0, pool.workers.size)
     return 0

@@ -85,7 +85,7 @@ def threads():
     long_enough = (row for row in schemas_with_texts(13) if len(row[2]) >= 40)
     rows = list(itertools.islice(long_enough, BATCH))
     assert len(rows) == BATCH
-    runs = np.array([[batch_times(rows, count) for count in (1, 2)] for _ in range(9)])
+    runs = np.array([[batch_times(rows, count) for count in (1, 2)] for _ in range(21)])
     (one, two), gain = np.median(runs, axis=0), np.median(runs[:, 0] / runs[:, 1], axis=0)
     table = [
         [name, f"{one[i]:,.0f}", f"{two[i]:,.0f}", f"{gain[i]:.2f}×"]
