@@ -107,7 +107,7 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize(("annotation", "value"), EXAMPLES, ids=lambda each: str(each)[:30])
+@pytest.mark.parametrize(("annotation", "value"), EXAMPLES, ids=range(len(EXAMPLES)))
 def test_values_round_trip_and_every_text_parses(annotation, value):
     constraint = JsonSchema(annotation)
     text = pydantic.TypeAdapter(type(value)).dump_json(value, by_alias=True).decode()
