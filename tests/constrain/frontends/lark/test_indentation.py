@@ -90,7 +90,7 @@ def python():
 def test_larks_python_grammar_on_real_code(function, python):
     code = textwrap.dedent(inspect.getsource(function))
     assert python[0].matches(code)
-    assert not python[0].matches(code.replace("\n    if ", "\n     if ", 1))
+    assert not python[0].matches(code.replace("\n    return ", "\n     return ", 1))
 
 
 @pytest.mark.parametrize(

@@ -67,8 +67,10 @@ def test_a_caller_deep_in_the_stack_gets_no_recursion_error():
     def call(depth):
         return call(depth - 1) if depth else JsonSchema(nested(700, lambda x: {"items": x}))
 
-    with pytest.raises(ConstraintError, match="nests"):
-        call(sys.getrecursionlimit() - 300)
+    try:
+        assert call(sys.getrecursionlimit() - 300).matches("[[]]")
+    except ConstraintError as error:  # Where `json` shares Python's limit on recursion.
+        assert "nests" in str(error)
 
 
 def test_independent_dependencies_are_not_multiplied_out():
