@@ -80,7 +80,10 @@ def mangle_gbnf(seed):
     rng, _, source = random_pair(seed)
     constraint, _ = attempt(Gbnf, mangled(source, rng, GBNF_SPLINTERS))
     if constraint:
-        assert constraint.matches(walked_text(constraint, rng, "abcé", 6)), constraint
+        try:
+            assert constraint.matches(walked_text(constraint, rng, "abcé", 6)), constraint
+        except ConstraintError as error:  # A mangled count can make every text too long to write.
+            assert "no text within the limit" in str(error), constraint
         assert_masks_finish(constraint, rng)
     return constraint is not None
 
