@@ -159,5 +159,5 @@ def binds(a: Arena, state: int, left: int) -> bool:
     """Whether the budget removes a token that would be allowed without one."""
     if has_plenty(a, state, left):
         return False
-    mask_within(a, state, left)
-    return left - 2 < a.states[state].dearest and mask_within(a, state, left) != mask_of(a, state)
+    mask = mask_within(a, state, left)
+    return left - 2 < a.states[state].dearest and mask != mask_of(a, state)

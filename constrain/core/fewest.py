@@ -7,9 +7,9 @@ shortest texts. It changes the costs of the states on its way, so it runs in an 
 from __future__ import annotations
 
 from .containers import MISSING, Map, first_visit
-from .distances import distance_of, start_measuring
+from .distances import distance_of
 from .language import Record, Ref, Vec, kernel
-from .plans import cost_of, downhill
+from .plans import cost_of, downhill, visit_by_token
 from .records import DEAD, Arena, Visit
 from .states import advance, end_token, next_bytes_of, step
 from .sweep import push_specials
@@ -29,11 +29,7 @@ class Search(Record):
 @kernel
 def land(s: Search, state: int, parent: int, token: int) -> None:
     if state != DEAD and first_visit(s.seen, state):
-        new = s.visits[s.visits.add()]
-        new.subject = state
-        new.parent = parent
-        new.token = token
-        new.length = 0 if parent == MISSING else s.visits[parent].length + 1
+        visit_by_token(s.visits, state, parent, token)
 
 
 @kernel
@@ -96,7 +92,6 @@ def search_fewest(a: Arena, descends: bool) -> bool:
 
 @kernel
 def shorten_plan(a: Arena) -> None:
-    start_measuring(a)
     cost_of(a, a.start)
     if not search_fewest(a, False):
         search_fewest(a, True)

@@ -36,7 +36,7 @@ from .trie import next_child
 _LONGEST_PLAN = 100_000  # bytes. A longer way is priced at one token for each.
 _MAX_DETOURS = 256  # in one plan. So is the rest of a way with more.
 _STEPS_FOR_A_TOKEN = 4000
-_MAX_DETOUR = 200_000  # states
+_STATES_IN_A_DETOUR = 200_000
 _GAPPY_GREED = 4  # A gappy detour goes all the way, so the way ahead counts for more.
 _MAX_IDLE_SWEEPS = 200  # in a row that come no nearer, with a gappy vocabulary
 _PLAIN_BYTES_FROM = ord("0")  # Among equals these come first, so that a free text is readable.
@@ -130,16 +130,22 @@ def add_to_trail(a: Arena, state: int, token: int) -> None:
 
 
 @kernel
+def visit_by_token(visits: Vec[Visit], state: int, parent: int, token: int) -> int:
+    index = visits.add()
+    new = visits[index]
+    new.subject = state
+    new.parent = parent
+    new.token = token
+    new.length = 0 if parent == MISSING else visits[parent].length + 1
+    return index
+
+
+@kernel
 def reach_state(a: Arena, d: Detour, state: int, parent: int, token: int) -> None:
     if state != DEAD and a.states[state].cost != IMPOSSIBLE and first_visit(d.reached, state):
-        index = d.visits.add()
-        new = d.visits[index]
-        new.subject = state
-        new.parent = parent
-        new.token = token
-        new.length = 0 if parent == MISSING else d.visits[parent].length + 1
+        index = visit_by_token(d.visits, state, parent, token)
         ahead = times(distance_of(a, state), _GAPPY_GREED if a.lexicon.gappy else 1)
-        heap_push(d.frontier, plus(ahead, new.length), index)
+        heap_push(d.frontier, plus(ahead, d.visits[index].length), index)
 
 
 @kernel
@@ -163,7 +169,7 @@ def detour(a: Arena, start: int) -> int:
     d, gappy, found = Detour(), a.lexicon.gappy, DEAD
     reach_state(a, d, start, MISSING, MISSING)
     nearest, idle = IMPOSSIBLE, 0
-    while d.frontier.size > 0 and d.visits.size < _MAX_DETOUR and idle < _MAX_IDLE_SWEEPS:
+    while d.frontier.size > 0 and d.visits.size < _STATES_IN_A_DETOUR and idle < _MAX_IDLE_SWEEPS:
         index = heap_pop(d.frontier)
         state = d.visits[index].subject
         idle = idle + 1 if gappy and distance_of(a, state) >= nearest else 0

@@ -12,10 +12,9 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from replay import Worker, read_cases
+from replay import DATA, Worker, read_cases
 
 BASELINE = Path(__file__).with_name("conformance.json")
-DATA = Path(__file__).parents[3] / "shared" / "data"
 SECONDS, GIGABYTES = 60, 4
 
 

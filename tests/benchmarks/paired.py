@@ -1,4 +1,4 @@
-"""Reporting for the engine's benchmarks, whose contenders take turns."""
+"""Reporting for the benchmarks, whose contenders take turns."""
 
 import math
 import statistics
@@ -13,7 +13,10 @@ def median_with_interval(ratios):
     return median if out < 0 else f"{median} ({ratios[out]:.3f} to {ratios[-1 - out]:.3f})"
 
 
+def markdown(header, rows):
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
 def print_table(title, columns, rows):
-    print(f"\n{title}\n")
-    for row in [columns, ["---"] * len(columns), *rows]:
-        print("|", " | ".join(map(str, row)), "|", flush=True)
+    print(f"\n{title}\n\n{markdown(columns, rows)}", flush=True)

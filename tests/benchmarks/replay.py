@@ -180,11 +180,6 @@ def read_cases(path: Path) -> list[Case]:
     return [json.loads(line) for line in data.splitlines() if line.strip()]
 
 
-def markdown(header: list[str], rows: list[list[Any]]) -> str:
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
 def replay(
     cases: list[Case],
     names: list[str],

@@ -14,7 +14,8 @@ import sys
 from pathlib import Path
 
 import scaling
-from replay import DATA, PERCENTILES, markdown, read_cases, replay, summarise
+from paired import markdown
+from replay import DATA, PERCENTILES, read_cases, replay, summarise
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "performance.md"

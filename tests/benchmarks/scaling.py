@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 from contenders import EOS, WORDS, encoding, token_bytes
-from replay import DATA, markdown, read_cases
+from paired import markdown
+from replay import DATA, read_cases
 
 import constrain
 
