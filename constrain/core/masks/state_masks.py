@@ -7,14 +7,17 @@ from ..lexer.expressions import hash_of
 from ..opcodes import UNBOUNDED
 from ..parser.costs import IMPOSSIBLE
 from ..parser.distances import cost_bound, distance_of
-from ..parser.states import advance, push_specials
-from ..parser.token_sets import push_token_goals
-from ..records import DEAD, ROOT, Arena
+from ..parser.earley import body_of
+from ..parser.states import advance, push_set_members, push_spelled
+from ..parser.token_sets import has_token, push_token_goals
+from ..parser.viability import is_viable
+from ..records import ANYTHING, DEAD, NOTHING, ROOT, Arena
 from ..toolchain.containers import MISSING, get, pair, put
 from ..toolchain.language import kernel
 from ..toolchain.primitives import combine, mix
 from .builder import (
     allow_dense,
+    allow_table,
     allow_token,
     begin_mask,
     intern_mask,
@@ -30,6 +33,8 @@ from .from_tables import (
     tables_serve,
 )
 from .full_walk import FullWalk, full_walk
+from .table_cache import overflows
+from .tables import table_for
 
 _MANY_HEADS = 4
 _NEAR_LIMIT = 6  # With more tokens than this left, a token limit can't affect the mask.
@@ -47,6 +52,47 @@ def allow_token_sets(a: Arena, state: int) -> None:
             allow_dense(a, dense)
             if a.exact_costs:
                 note_distance(a, goal, 0)
+
+
+@kernel
+def allow_names_inside(a: Arena, goal: int, expr: int) -> bool:
+    """Allow the special tokens whose names stay in free text, and recheck the few that don't.
+
+    False, with nothing done, unless the lexeme takes most names.
+    """
+    names, own = a.token_trie.names, a.exprs[expr]
+    if not a.symbols[a.goals[goal].symbol].takes_specials or a.goals[goal].captures:
+        return False
+    if own.has_lookahead or not own.loops or overflows(a.table_cache):
+        return False
+    table = table_for(a, names, 0, expr, NOTHING, False)
+    if 2 * table.size <= names.tokens.size:
+        return False
+    allow_table(a, table)
+    if a.exact_costs:
+        note_distance(a, goal, table.max_remaining)
+    inside = table.dense.data if table.dense.size != 0 else a.builder.words.data
+    for entry in range(names.tokens.size):
+        if not has_token(inside, names.tokens[entry]):
+            a.builder.recheck.push(names.tokens[entry])
+    return True
+
+
+@kernel
+def allow_names(a: Arena, state: int) -> None:
+    for i in range(a.states[state].begin, a.states[state].end):
+        head = a.heads[i]
+        if head.goal != ROOT:
+            if allow_names_inside(a, head.goal, head.expr):
+                return
+        elif head.expr == ANYTHING:
+            for goal in range(a.rows[head.row].begin, a.rows[head.row].end):
+                body = body_of(a, goal)
+                is_free = a.symbols[a.goals[goal].symbol].takes_specials
+                is_free = is_free and is_viable(a, goal, body, 0, NOTHING)
+                if is_free and allow_names_inside(a, goal, body):
+                    return
+    push_spelled(a, state, a.builder.recheck)
 
 
 @kernel
@@ -86,7 +132,8 @@ def mask_from_tables(a: Arena, index: int) -> bool:
         return False
     resolve_rechecks(a)
     allow_token_sets(a, index)
-    push_specials(a, index, a.builder.recheck)
+    allow_names(a, index)
+    push_set_members(a, index, a.builder.recheck)
     return True
 
 
