@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ import constrain
 
 from .. import Extraction
 from ..extraction.examples import MAX_EXAMPLES
-from ..extraction.shapes import Shape
+from ..extraction.shapes import Shape, leaves
 from ..inputs.documents import parse_json
 from ..inputs.text import InputError
 from . import options
@@ -120,16 +121,30 @@ def constraint_or_extracting(
 def _read_examples(
     path: Path, encoding: str | None, schema: constrain.JsonSchema
 ) -> list[tuple[str, Any]]:
-    """A value that is a text, as in a CSV file, holds JSON, unless the schema is a string's."""
-    is_string = "string" in Shape.of(schema.schema).types
+    shape = Shape.of(schema.schema)
     examples = []
     for number, row in enumerate(Table(path, ("text", "value"), (), encoding), 1):
         with errors_in(f"{path}, row {number}"):
             if row.error is not None or not isinstance(row.values["text"], str):
                 raise InputError(row.error or "`text` must be a text")
-            value = row.values["value"]
-            is_json = isinstance(value, str) and not is_string
-            examples.append((row.values["text"], parse_json(value) if is_json else value))
+            if not row.values["text"].strip():
+                raise InputError("`text` is empty; fill it in, or remove the row")
+            with errors_in("in `value`"):
+                examples.append((row.values["text"], _example_value(row.values["value"], shape)))
     if not examples:
         raise InputError(f"{path}: there are no examples")
     return examples
+
+
+def _example_value(cell: Any, shape: Shape) -> Any:
+    """A cell that is a text, as in a CSV file, holds JSON, unless the schema takes such a text."""
+    if isinstance(cell, str):
+        listed = (one for node in shape.nodes for one in node.get("enum", [node.get("const")]))
+        if "string" in shape.types or cell in listed:
+            return cell
+        if not cell.strip():
+            raise InputError("the cell is empty; write the value as JSON, or remove the row")
+        return parse_json(cell)
+    if any(isinstance(leaf, float) and not math.isfinite(leaf) for _, leaf in leaves(cell)):
+        raise InputError("NaN and Infinity are not JSON numbers; write null for a missing one")
+    return cell

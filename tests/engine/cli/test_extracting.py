@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+import constrain
+from constrain.engine.cli.extracting import _read_examples
+from constrain.engine.inputs.text import InputError
 from tests.engine.cli.test_batch import read_rows, write_rows
 
 MODULE = """
@@ -119,3 +122,36 @@ def test_check_takes_a_type_and_a_source(cli):
     for name, status in (("Tom", 0), ("Tim", 1)):
         text = json.dumps({"name": name})
         assert cli("check", "pets:Pet", "--source", "a Tom", "--text", text).status == status
+
+
+def read_examples(name, content, schema):
+    Path(name).write_bytes(content.encode())
+    return _read_examples(Path(name), None, constrain.JsonSchema(schema))
+
+
+@pytest.mark.parametrize(
+    ("content", "schema", "value"),
+    [
+        ('\ufeffText;Value\r\nZoë;"{""age"": 3}"\r\n;\r\n', {"type": "object"}, {"age": 3}),
+        ("text,value\nZoë,cat\n", {"enum": ["cat", "dog"]}, "cat"),
+        ('text,value\nZoë,"""cat"""\n', {"enum": ["cat", "dog"]}, "cat"),
+        ("text,value\nZoë,3\n", {"enum": [3, 4]}, 3),
+    ],
+)
+def test_examples_are_read_as_a_spreadsheet_saves_them(content, schema, value):
+    assert read_examples("saved.csv", content, schema) == [("Zoë", value)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "text,value\n,{}\n", "row 1: `text` is empty"),
+        ("a.csv", "text,value\nTom,{}\nZoë,\n", "row 2: in `value`: the cell is empty"),
+        ("a.csv", "text,value\nTom,{'age': 3}\n", "in `value`: .* straight double quotes"),
+        ("a.jsonl", '{"text": "Tom", "value": {"age": NaN}}', "row 1: in `value`: NaN"),
+        ("a.json", '[{"text": "Tom", "value": {"age": [Infinity]}}]', "Infinity are not JSON"),
+    ],
+)
+def test_a_gap_in_the_examples_is_named(name, content, message):
+    with pytest.raises(InputError, match=message):
+        read_examples(name, content, {"type": "object"})
