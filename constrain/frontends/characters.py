@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from ..ir.expressions import Expr, byte_set, concat, repeat, shared, union
+from ..ir.expressions import Expr, byte_bits, byte_set, concat, repeat, shared, union
 
 # Sorted, disjoint, non-adjacent ranges of code points, both ends included.
 CharSet: TypeAlias = tuple[tuple[int, int], ...]
@@ -16,12 +17,12 @@ ALL_CHARACTERS: CharSet = ((0, 0xD7FF), (0xE000, LAST_CODE_POINT))  # Surrogates
 
 _TAIL_BITS = 6
 _TAIL_MARK = 0x80
-# First code point, last code point, the lead byte's mark, and the number of bytes after it.
-_LENGTHS = (
-    (0, 0x7F, 0, 0),
-    (0x80, 0x7FF, 0xC0, 1),
-    (0x800, 0xFFFF, 0xE0, 2),
-    (0x10000, LAST_CODE_POINT, 0xF0, 3),
+# The characters of each length, the lead byte's mark, and the number of bytes after it.
+_LENGTHS: tuple[tuple[CharSet, int, int], ...] = (
+    (((0, 0x7F),), 0, 0),
+    (((0x80, 0x7FF),), 0xC0, 1),
+    (((0x800, 0xD7FF), (0xE000, 0xFFFF)), 0xE0, 2),
+    (((0x10000, LAST_CODE_POINT),), 0xF0, 3),
 )
 
 
@@ -43,19 +44,38 @@ def negate(chars: CharSet) -> CharSet:
 
 
 def intersect(left: CharSet, right: CharSet) -> CharSet:
-    return negate(char_set(negate(left) + negate(right)))
+    both = []
+    ours = theirs = 0
+    while ours < len(left) and theirs < len(right):
+        (low, high), (other_low, other_high) = left[ours], right[theirs]
+        if low <= other_high and other_low <= high:
+            both.append((max(low, other_low), min(high, other_high)))
+        if high < other_high:
+            ours += 1
+        else:
+            theirs += 1
+    return tuple(both)
+
+
+def overlap(left: CharSet, right: CharSet) -> bool:
+    if len(left) > len(right):
+        left, right = right, left
+    for low, high in left:
+        index = bisect.bisect_left(right, (high + 1,))
+        if index and low <= right[index - 1][1]:
+            return True
+    return False
 
 
 @functools.lru_cache(maxsize=4096)
 def utf8(chars: CharSet) -> Expr:
     """One character out of `chars`."""
     if not chars or chars[-1][1] < _TAIL_MARK:
-        return byte_set(code for low, high in chars for code in range(low, high + 1))
-    chars = intersect(chars, ALL_CHARACTERS)
+        return _bytes_in(chars, 0)
     spellings = [
         _spell(part, mark, tail)
-        for low, high, mark, tail in _LENGTHS
-        if (part := intersect(chars, ((low, high),)))
+        for members, mark, tail in _LENGTHS
+        if (part := intersect(chars, members))
     ]
     return shared(union(*spellings))
 
@@ -64,7 +84,7 @@ def utf8(chars: CharSet) -> Expr:
 def _spell(values: CharSet, mark: int, tail: int) -> Expr:
     """`values` as one byte that carries `mark` and their top bits, then `tail` more bytes."""
     if tail == 0:
-        return byte_set(mark | value for low, high in values for value in range(low, high + 1))
+        return _bytes_in(values, mark)
     shift = _TAIL_BITS * tail
     rests: dict[int, list[tuple[int, int]]] = {}
     for low, high in values:
@@ -77,6 +97,13 @@ def _spell(values: CharSet, mark: int, tail: int) -> Expr:
     return union(
         *(concat(byte_set(own), _spell(rest, _TAIL_MARK, tail - 1)) for rest, own in leads.items())
     )
+
+
+def _bytes_in(values: CharSet, mark: int) -> Expr:
+    bits = 0
+    for low, high in values:
+        bits |= (2 << high) - (1 << low)
+    return byte_bits(bits << mark)
 
 
 ANY_TEXT = shared(repeat(utf8(ALL_CHARACTERS)))

@@ -10,19 +10,35 @@ from typing import Any, TypeVar
 
 Made = TypeVar("Made")
 
-# Guards the tables here and the front ends' `cachetools` caches. A fork waits for it.
+# Guards the front ends' `cachetools` caches. A fork waits for it.
 LOCK = threading.RLock()
+
+# Atomic, so a table needs no lock. `WeakValueDictionary` uses it too, but is several times slower.
+_remove_if_dead = vars(weakref)["_remove_dead_weakref"]
+
+
+class _Entry(weakref.ref[Any]):
+    __slots__ = ("key",)
+
+    key: tuple[Any, ...]
 
 
 def interned(kind: Callable[..., Made]) -> Callable[..., Made]:
-    made: weakref.WeakValueDictionary[Any, Made] = weakref.WeakValueDictionary()
+    made: dict[tuple[Any, ...], _Entry] = {}
+    remove_if_dead = _remove_if_dead  # An entry may die after the module's globals are cleared.
+
+    def forget(entry: _Entry) -> None:
+        remove_if_dead(made, entry.key)
 
     def make(*arguments: Any) -> Made:
-        found = made.get(arguments)
-        if found is None:
-            found = kind(*arguments)
-            with LOCK:
-                found = made.setdefault(arguments, found)
+        entry = made.get(arguments)
+        if entry is not None and (found := entry()) is not None:
+            return found
+        new = kind(*arguments)
+        entry = _Entry(new, forget)
+        entry.key = arguments
+        while (found := made.setdefault(arguments, entry)()) is None:
+            remove_if_dead(made, arguments)
         return found
 
     return make

@@ -34,14 +34,19 @@ def literal(text: bytes) -> Expr:
     return Expr(opcodes.LITERAL, (), text)
 
 
+def byte_bits(bits: int) -> Expr:
+    """One byte out of those whose bit is set."""
+    return Expr(opcodes.BYTES, (), bits.to_bytes(32, "little"))
+
+
 def byte_set(values: Iterable[int]) -> Expr:
     """One byte out of `values`."""
-    return Expr(opcodes.BYTES, (), sum(1 << value for value in set(values)).to_bytes(32, "little"))
+    return byte_bits(sum(1 << value for value in set(values)))
 
 
 def byte_range(low: int, high: int) -> Expr:
     """One byte from `low` to `high`, both included."""
-    return Expr(opcodes.BYTES, (), ((2 << high) - (1 << low)).to_bytes(32, "little"))
+    return byte_bits((2 << high) - (1 << low))
 
 
 def concat(*parts: Expr) -> Expr:

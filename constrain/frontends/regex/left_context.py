@@ -11,6 +11,8 @@ from .caches import cached
 from .refusals import within_limits
 from .tree import NOTHING, Node
 
+_MAY_LOOK_BACK = re.compile(r"\\[bBA]|(?<!\[)\^|\(\?<")
+
 
 class LeftContext(NamedTuple):
     after: CharSet  # The characters that may stand before the terminal.
@@ -19,7 +21,7 @@ class LeftContext(NamedTuple):
 
 @cached
 def lark_left_context(pattern: str) -> LeftContext | None:
-    if not re.search(r"\\[bBA]|(?<!\[)\^|\(\?<", pattern):  # Most patterns need no parse.
+    if not _MAY_LOOK_BACK.search(pattern):  # Most patterns need no parse.
         return None
     with within_limits(pattern) as work:
         return split_left_context(python_syntax.read(pattern, 0, work, in_order=True))[0]

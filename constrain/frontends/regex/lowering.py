@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -24,6 +23,7 @@ Spell: TypeAlias = Callable[[CharSet], Expr]
 
 _ANY_TEXT = tree.repeat(tree.ANY)
 _ASCII, _NOT_ASCII = (0, 0x7F), (0x80, LAST_CODE_POINT)
+_ALL_BYTES = 2**256 - 1
 _LARGE_CLASS = 32  # Ranges.
 _MANY_LOOKS = 40  # With more, the core's states can far outnumber the real ones.
 _DFA_STEPS = 40_000
@@ -90,7 +90,7 @@ def lower(root: Node, spell: Spell, work: Work) -> Expr:
         elif node.text and spell is as_utf8:
             done[pending.pop()] = expressions.literal(node.text.encode())
         elif node.kind is tree.CHARS:
-            if not node.text and within(node.data, *_NOT_ASCII):
+            if not node.text and node.data and node.data[-1][1] >= _NOT_ASCII[0]:
                 work.spend(_SPELLING_STEPS + len(node.data))
             done[pending.pop()] = spell(node.data) if node.data else expressions.NOTHING
         elif missing := [part for part in node.parts if part not in done]:
@@ -102,8 +102,14 @@ def lower(root: Node, spell: Spell, work: Work) -> Expr:
 
 def _combine(node: Node, parts: list[Expr], spell: Spell) -> Expr:
     if node.kind is tree.SEQUENCE:
-        runs = itertools.groupby(parts, lambda part: part.opcode == opcodes.LITERAL or part)
-        return concat(*[_joined(*run) for _, run in runs]) if parts else expressions.EMPTY
+        runs: list[list[Expr]] = []
+        for part in parts:
+            last = runs[-1][-1] if runs else None
+            if last is part or (last and last.opcode == part.opcode == opcodes.LITERAL):
+                runs[-1].append(part)
+            else:
+                runs.append([part])
+        return concat(*map(_joined, runs)) if parts else expressions.EMPTY
     if node.kind is tree.CHOICE:
         return expressions.union(*parts)
     if node.kind is tree.REPEAT:
@@ -116,7 +122,7 @@ def _combine(node: Node, parts: list[Expr], spell: Spell) -> Expr:
     )
 
 
-def _joined(*run: Expr) -> Expr:
+def _joined(run: list[Expr]) -> Expr:
     """Literals as one, or copies of something else as a count, whose masks are the faster."""
     if len(run) == 1:
         return run[0]
@@ -131,8 +137,7 @@ def _lookahead(node: Node, body: Expr, spell: Spell) -> Expr:
     if node is tree.END:
         return expressions.lookahead(expressions.EMPTY)
     if spell is as_utf8 and (leads := _deciding_bytes(node.parts[0])) is not None:
-        allowed = set(range(256)) - leads if node.data else leads
-        rest = concat(expressions.byte_set(allowed), ANYTHING)
+        rest = concat(expressions.byte_bits(leads ^ _ALL_BYTES if node.data else leads), ANYTHING)
         return expressions.lookahead(
             expressions.union(expressions.EMPTY, rest) if node.data else rest
         )
@@ -142,12 +147,12 @@ def _lookahead(node: Node, body: Expr, spell: Spell) -> Expr:
     return expressions.lookahead(expressions.complement(rest) if node.data else rest)
 
 
-def _deciding_bytes(node: Node) -> set[int] | None:
-    """The first bytes of a set of characters, if no other character starts with one of them."""
+def _deciding_bytes(node: Node) -> int | None:
+    """The first bytes of a set of characters, as bits, if no other character starts with one."""
     if node.kind is not tree.CHARS:
         return None
     beyond = within(node.data, *_NOT_ASCII)
     if beyond and beyond != within(ALL_CHARACTERS, *_NOT_ASCII):
         return None
     spans = [*within(node.data, *_ASCII), *([(0x80, 0xFF)] if beyond else [])]
-    return {byte for low, high in spans for byte in range(low, high + 1)}
+    return sum((2 << high) - (1 << low) for low, high in spans)

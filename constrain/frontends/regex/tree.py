@@ -12,7 +12,7 @@ import itertools
 import operator
 from typing import Any
 
-from ..characters import ALL_CHARACTERS, CharSet, char_set, intersect, negate
+from ..characters import ALL_CHARACTERS, CharSet, char_set, intersect, negate, overlap
 from ..interning import interned
 from .caches import cached
 from .unicode import within
@@ -58,17 +58,26 @@ class Node:
         self.starts: Node | None = None  # Filled by `first`.
         self.looks_ahead: bool = kind is AHEAD
         self.looks_behind: bool = kind is BEHIND
-        self.text = _plain_text(kind, parts, data)
-        if self.text:  # Most of a long pattern is plain text, which needs no walk over its parts.
-            self.shortest = self.longest = len(self.text)
-            self.nullable, self.reach = False, 0
+        if kind is CHARS:
+            self.text = chr(data[0][0]) if len(data) == 1 and data[0][0] == data[0][1] else None
+            self.shortest, self.longest, self.nullable, self.reach = 1, 1, False, 0
+            return
+        self.text = None
+        if kind is SEQUENCE and None not in (texts := list(map(_text_of, parts))):
+            # Most of a long pattern is plain text, which needs no walk over its parts.
+            self.text = text = "".join(texts)
+            self.shortest = self.longest = len(text)
+            self.nullable, self.reach = not text, 0
             return
         for part in parts:
-            self.looks_ahead |= part.looks_ahead
-            self.looks_behind |= part.looks_behind
+            if part.looks_ahead:
+                self.looks_ahead = True
+            if part.looks_behind:
+                self.looks_behind = True
         shortest, longest, self.nullable, reach = _measure(kind, parts, data)
-        self.shortest, self.longest = min(shortest, UNBOUNDED), min(longest, UNBOUNDED)
-        self.reach = min(reach, UNBOUNDED)
+        self.shortest = shortest if shortest < UNBOUNDED else UNBOUNDED
+        self.longest = longest if longest < UNBOUNDED else UNBOUNDED
+        self.reach = reach if reach < UNBOUNDED else UNBOUNDED
 
     @property
     def has_one_end(self) -> bool:
@@ -76,17 +85,7 @@ class Node:
         return self.shortest == self.longest < UNBOUNDED or (self.kind is CHOICE and self.data)
 
 
-def _plain_text(kind: Kind, parts: tuple[Node, ...], data: Any) -> str | None:
-    if kind is CHARS and len(data) == 1 and data[0][0] == data[0][1]:
-        return chr(data[0][0])
-    if kind is SEQUENCE and None not in (texts := list(map(_text_of, parts))):
-        return "".join(texts)
-    return None
-
-
 def _measure(kind: Kind, parts: tuple[Node, ...], data: Any) -> tuple[int, int, bool, int]:
-    if kind is CHARS:
-        return 1, 1, False, 0
     if kind is SEQUENCE:
         shortest, longest, nullable, reach = 0, 0, True, 0
         for part in parts:
@@ -97,8 +96,7 @@ def _measure(kind: Kind, parts: tuple[Node, ...], data: Any) -> tuple[int, int, 
             nullable &= part.nullable
         return shortest, longest, nullable, reach
     if kind is CHOICE:
-        rows = [(part.shortest, part.longest, part.nullable, part.reach) for part in parts]
-        shortests, longests, nullables, reaches = zip(*rows, strict=True)
+        shortests, longests, nullables, reaches = zip(*map(_measures_of, parts), strict=True)
         return min(shortests), max(longests), any(nullables), max(reaches)
     if kind is AUTOMATON:
         return 0, UNBOUNDED, False, 0
@@ -120,6 +118,7 @@ def still_visible(reach: int, width: int) -> int:
 
 
 _text_of = operator.attrgetter("text")
+_measures_of = operator.attrgetter("shortest", "longest", "nullable", "reach")
 _serials = itertools.count()
 make = interned(Node)  # The node as it is written. The functions below simplify first.
 
@@ -141,6 +140,8 @@ ANY = chars(ALL_CHARACTERS)
 
 
 def sequence(*parts: Node) -> Node:
+    if len(parts) == 1:
+        return parts[0]
     flat: list[Node] = []
     for part in parts:
         if part.kind is SEQUENCE:
@@ -154,6 +155,8 @@ def sequence(*parts: Node) -> Node:
 
 def choice(*branches: Node) -> Node:
     """Any of `branches`, the earlier ones preferred."""
+    if len(branches) <= 1:
+        return branches[0] if branches else NOTHING
     flat: list[Node] = []
     for branch in branches:
         if branch.kind is CHOICE and not branch.data:
@@ -163,7 +166,7 @@ def choice(*branches: Node) -> Node:
     merged: list[Node] = []
     for are_chars, run in itertools.groupby(dict.fromkeys(flat), lambda node: node.kind is CHARS):
         nodes = list(run)
-        merged += [_union(*nodes)] if are_chars else nodes
+        merged += [union(*nodes)] if are_chars else nodes
     if len(merged) <= 1:
         return merged[0] if merged else NOTHING
     return make(CHOICE, tuple(merged), False)
@@ -245,14 +248,16 @@ def first(node: Node) -> Node:
             found.append(first(part))
             if node.kind is SEQUENCE and part.shortest:
                 break
-        node.starts = _union(*dict.fromkeys(found))
+        node.starts = union(*dict.fromkeys(found))
     return node.starts
 
 
 @cached
-def _union(*sets: Node) -> Node:
-    if len(sets) == 1:
-        return sets[0]
+def union(*sets: Node) -> Node:
+    """The characters that are in any of the sets."""
+    filled = [node for node in sets if node.data]
+    if len(filled) == 1:
+        return filled[0]
     return make(CHARS, (), char_set(span for node in sets for span in node.data))
 
 
@@ -269,7 +274,7 @@ def others(members: Node) -> Node:
 
 
 def first_sets_disjoint(left: Node, right: Node) -> bool:
-    return common(first(left), first(right)) is NOTHING
+    return not overlap(first(left).data, first(right).data)
 
 
 START = behind(ANY, True)

@@ -1,5 +1,6 @@
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 from constrain.frontends.interning import interned
@@ -24,7 +25,15 @@ def test_threads_that_make_one_thing_at_once_get_one_object():
 
 
 def test_threads_that_make_one_regex_node_get_one_object(monkeypatch):
-    monkeypatch.setattr(tree, "_plain_text", lambda *_: time.sleep(0.05))
+    measure = tree._measure
+    monkeypatch.setattr(tree, "_measure", lambda *parts: time.sleep(0.05) or measure(*parts))
     with ThreadPoolExecutor(4) as pool:
         made = list(pool.map(lambda _: tree.repeat(tree.ANY, 7_001, 7_003), range(4)))
     assert len(set(made)) == 1
+
+
+def test_a_table_keeps_neither_a_dead_object_nor_its_key():
+    make, key = interned(Slow), Slow("key")
+    references = [weakref.ref(make(key)), weakref.ref(key)]
+    del key
+    assert [reference() for reference in references] == [None, None]
