@@ -29,31 +29,6 @@ def possessive(copy: Node, low: int, high: int | None, work: Work) -> Node:
     return _decided(sequence(repeat(copy, low, low), more))
 
 
-def prefers_longest(node: Node, then: Node, work: Work) -> bool:
-    """True only if `re.match` takes the whole of each text in `node`, which has no lookaround."""
-    if node.has_one_end:
-        return True
-    work.spend(2 + (len(node.parts) + len(then.parts)) // 16)
-    if node.kind is tree.REPEAT:
-        (body,), (low, high, lazy) = node.parts, node.data
-        if not body.shortest:
-            return False
-        if low != high and not (
-            tree.first_sets_disjoint(body, then) and (then.shortest or not lazy)
-        ):
-            return False
-        return prefers_longest(body, then if high == 1 else sequence(repeat(body), then), work)
-    left, right = tree.halves(node)
-    if node.kind is tree.SEQUENCE:
-        rest = sequence(right, then)
-        return prefers_longest(left, rest, work) and prefers_longest(right, then, work)
-    earlier, later = sequence(left, then), sequence(right, then)
-    cuts_short = earlier.shortest < later.longest and not (
-        earlier.shortest and tree.first_sets_disjoint(earlier, later)
-    )
-    return not cuts_short and all(prefers_longest(half, then, work) for half in (left, right))
-
-
 def _decided(node: Node) -> Node:
     return node if node.has_one_end else tree.make(tree.CHOICE, (node,), True)
 

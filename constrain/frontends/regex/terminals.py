@@ -18,12 +18,13 @@ from .caches import cached
 from .derivatives import lookahead_count
 from .dfa import FEW_STATES, Dfa
 from .left_context import split_left_context
+from .longest import prefers_longest
 from .lookbehind import without_lookbehind
 from .lowering import as_utf8, lower
 from .nfa import MAX_STATES
-from .preference import preferred, prefers_longest
+from .preference import preferred
 from .refusals import TooComplex, Work, offsets, refusal, within_limits
-from .tree import EMPTY, Node
+from .tree import Node
 
 _MANY_GUARDS = 25  # With more, the core may search for minutes: it is an automaton or a refusal.
 
@@ -66,7 +67,7 @@ def _preferred_match(node: Node, work: Work) -> Expr:
 
 def _any_match(node: Node, work: Work) -> Expr:
     plain = not node.looks_ahead and not node.looks_behind
-    if node.shortest == node.longest or (plain and prefers_longest(node, EMPTY, work)):
+    if node.shortest == node.longest or (plain and prefers_longest(node, work)):
         return lower(without_lookbehind(node, work), as_utf8, work)
     best = preferred(node, work)
     if _sees_past(node, 0):
