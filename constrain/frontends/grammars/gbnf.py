@@ -11,6 +11,7 @@ from ...ir.expressions import literal
 from ...ir.rules import Symbol
 from ...runtime.constraint import Constraint
 from ..characters import ALL_CHARACTERS, LAST_CODE_POINT, CharSet, char_set, intersect, negate, utf8
+from ..collector import without_collections
 from ..compose.free_text import MAX_MARKER_CHARACTERS, text_without
 from ..refusals import as_reason
 from ..regex import ecma_pattern
@@ -66,7 +67,8 @@ class Gbnf(Constraint):
 
     def __init__(self, text: str, *, start: str = "root") -> None:
         self.text, self.start = text, checked_start(start)
-        super().__init__((text, start))
+        with without_collections():
+            super().__init__((text, start))
 
     @staticmethod
     def recognizes(text: str) -> bool:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import cachetools
@@ -15,6 +13,7 @@ from ...errors import ConstraintError
 from ...ir.flatten import FlatIR
 from ...ir.rules import Symbol
 from ...runtime.constraint import Constraint
+from ..collector import without_collections
 from ..interning import LOCK
 from . import documents, findings, reports
 from .lowering import Source, bound_ir, lower
@@ -126,7 +125,7 @@ class JsonSchema(Constraint):
         return lower(self._identity.source)
 
     def _flatten(self) -> FlatIR:
-        with _without_collections():
+        with without_collections():
             return bound_ir(self._identity.source) or super()._flatten()
 
     def _emptiness_error(self) -> ConstraintError:
@@ -150,18 +149,6 @@ class JsonSchema(Constraint):
         arguments += ["additional_properties=False"] * source.closed
         arguments += [f"max_digits={source.max_digits}"] * bool(source.max_digits)
         return f"JsonSchema({', '.join(arguments)})"
-
-
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Lowering frees the many objects that it makes, but they would start the collector."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _check_option(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -17,7 +17,9 @@ Move = tuple[Hashable, Node, Hashable]  # source, label, target
 
 def expression(node: Node) -> Expr:
     """The expression of a regular node."""
-    return node.expr or fold(node, _unwritten_parts, _written)
+    if node.expr:
+        return node.expr
+    return fold(node, _unwritten_parts, _written) if node.parts else _written(node, [])
 
 
 def _unwritten_parts(node: Node) -> Sequence[Node]:

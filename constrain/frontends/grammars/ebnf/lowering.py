@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 
@@ -12,7 +11,7 @@ from ....ir.rules import Graph, Symbol, UnorderedList
 from . import tree
 from .lexemes import expression, union, with_guard
 from .recursion import eliminate_recursion
-from .traversals import inputs_of, nonregular_parts, postorder, productive
+from .traversals import inputs_of, postorder, productive
 from .tree import CALL, CHOICE, OPAQUE, REPEAT, SEQUENCE, Node, Rules
 
 _LARGEST_COPY = 8  # A larger part that is used twice becomes a graph of its own.
@@ -29,6 +28,8 @@ def unproductive_rule(
     """If `start` derives no text of `usable` leaves, the deepest rule that derives none."""
     root = tree.call(start)
     alive = productive([root], rules, usable)
+    if root in alive:
+        return None
     inputs = inputs_of(rules)
     dead = postorder([root], lambda node: [n for n in inputs(node) if n not in alive], set(alive))
     return next((node.data for node in dead if node.kind is CALL), None)
@@ -37,10 +38,13 @@ def unproductive_rule(
 class _Writer:
     def __init__(self, roots: list[Node], rules: Rules) -> None:
         self.roots, self.rules = roots, rules
-        tops = [*roots, *rules.values()]
-        nodes = postorder(tops, nonregular_parts, set())
-        self.uses = collections.Counter(part for node in nodes for part in nonregular_parts(node))
-        self.uses.update(tops)
+        used = [*roots, *rules.values()]
+        self.uses: dict[Node, int] = {}
+        for node in used:  # The list grows.
+            if not node.regular:
+                self.uses[node] = count = self.uses.get(node, 0) + 1
+                if count == 1:
+                    used += node.parts
         self.graphs: dict[Node, Graph] = {}
         self.unfilled: list[Node] = []
 
@@ -69,8 +73,11 @@ class _Writer:
         pending = [(0, top, 1)]
         while pending:
             source, node, target = pending.pop()
-            apart = node.size > _LARGEST_COPY and self.uses[node] > 1 and node is not top
-            if node.regular or not node.parts or apart:
+            if node.regular:
+                edges.append((source, node.expr or expression(node), target))
+            elif not node.parts or (
+                node.size > _LARGEST_COPY and self.uses[node] > 1 and node is not top
+            ):
                 edges.append((source, self.symbol(node), target))
             elif node.kind is CHOICE:
                 if regular := [part for part in node.parts if part.regular]:
@@ -78,12 +85,13 @@ class _Writer:
                 pending += [(source, p, target) for p in reversed(node.parts) if not p.regular]
             elif node.kind is SEQUENCE:
                 runs = _runs(node)
-                stops = [source, *itertools.islice(states, len(runs) - 1), target]
-                for run, here, there in zip(runs, stops, stops[1:], strict=False):
+                for run in runs:
+                    stop = target if run is runs[-1] else next(states)
                     if len(run) == 1:
-                        pending.append((here, run[0], there))
+                        pending.append((source, run[0], stop))
                     else:
-                        edges.append((here, expressions.concat(*map(expression, run)), there))
+                        edges.append((source, expressions.concat(*map(expression, run)), stop))
+                    source = stop
             else:
                 assert node.kind is REPEAT
                 (part,), (low, high) = node.parts, node.data
@@ -114,7 +122,12 @@ def _unions(branches: list[Node]) -> list[Symbol]:
 def _runs(node: Node) -> list[list[Node]]:
     """The parts of a sequence, with neighbours that make one lexeme together."""
     runs: list[list[Node]] = []
-    for joins, group in itertools.groupby(node.parts, lambda p: p.regular and not p.guarded):
-        run = list(group)
-        runs += [run] if joins else [[part] for part in run]
+    joined = False
+    for part in node.parts:
+        joins = part.regular and not part.guarded
+        if joins and joined:
+            runs[-1].append(part)
+        else:
+            runs.append([part])
+        joined = joins
     return runs

@@ -103,10 +103,14 @@ def _inlined(
 
 
 def _as_loops(name: Hashable, body: Node) -> Node:
+    bit = tree.bit_of(name)
+    if not body.calls & bit:
+        return body
+
     def peel(node: Node, end: int) -> tuple[Node, Node]:
-        if not node.calls & tree.bit_of(name):
+        if not _is_at_end(node, name, end):
             return NOTHING, node
-        parts = _peeled(node, (name,), end, tree.bit_of(name))
+        parts = _peeled(node, (name,), end, bit)
         return parts.get(name, NOTHING), parts.get(None, NOTHING)
 
     after, rest = peel(body, _FIRST)
@@ -116,6 +120,19 @@ def _as_loops(name: Hashable, body: Node) -> Node:
         return body
     operand = tree.sequence(tree.repeat(prefix), core, tree.repeat(suffix))
     return tree.sequence(operand, tree.repeat(tree.sequence(infix, operand)))
+
+
+def _is_at_end(body: Node, name: Hashable, end: int) -> bool:
+    """Whether `_peeled` may find a call of `name`. This is far quicker than it."""
+    bit, seen, pending = tree.bit_of(name), set(), [body]
+    while pending:
+        node = pending.pop()
+        if node.calls & bit and node not in seen:
+            seen.add(node)
+            if node.kind is CALL and node.data == name:
+                return True
+            pending += (node.parts[end],) if node.kind is SEQUENCE else node.parts
+    return False
 
 
 def _peeled(body: Node, names: Container[Hashable], end: int, wanted: int = -1) -> Rules:
@@ -132,7 +149,10 @@ def _peeled(body: Node, names: Container[Hashable], end: int, wanted: int = -1) 
     def combine(node: Node, found: list[Rules]) -> Rules:
         if node.kind is CALL and node.data in names:
             return {node.data: EMPTY}
-        if not found or all(parts.keys() <= {None} for parts in found):
+        for parts in found:
+            if len(parts) > (None in parts):
+                break
+        else:
             return {None: node}
         if node.kind is not CHOICE:
             found = [{name: _beside(part, node, end) for name, part in found[0].items()}]

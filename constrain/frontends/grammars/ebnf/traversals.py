@@ -20,20 +20,28 @@ def fold(
 ) -> Value:
     """The value of `root`, from those of its inputs. Each is worked out once, into `done`."""
     done = {} if done is None else done
-    pending: list[tuple[Item, Sequence[Item] | None]] = [(root, None)]
-    while pending:
-        item, needed = pending.pop()
-        if needed is not None:
-            done[item] = combine(item, [*map(done.__getitem__, needed)])
-        elif item not in done:
-            if not (needed := inputs(item)):
-                done[item] = combine(item, [])
-                continue
-            pending.append((item, needed))
-            for one in reversed(needed):
-                if one not in done:
-                    pending.append((one, None))
-    return done[root]
+    if root in done:
+        return done[root]
+    path: list[tuple[Item, Iterator[Item], list[Value]]] = []
+    item, waiting = root, iter(inputs(root))
+    values: list[Value] = []
+    while True:
+        for one in waiting:
+            if one in done:
+                values.append(done[one])
+            elif needed := inputs(one):
+                path.append((item, waiting, values))
+                item, waiting, values = one, iter(needed), []
+                break
+            else:
+                done[one] = value = combine(one, [])
+                values.append(value)
+        else:
+            done[item] = value = combine(item, values)
+            if not path:
+                return value
+            item, waiting, values = path.pop()
+            values.append(value)
 
 
 def postorder(
@@ -57,14 +65,18 @@ def postorder(
     return order
 
 
-def nonregular_parts(node: Node) -> Sequence[Node]:
-    """Its parts, unless it is regular and so holds no call."""
-    return () if node.regular else node.parts
-
-
 def calls_in(body: Node) -> list[Hashable]:
-    nodes = postorder([body], _calling_parts, set())
-    return [node.data for node in nodes if node.kind is CALL]
+    """Each name once, from left to right."""
+    names, seen, pending = [], set(), [body]
+    while pending:
+        node = pending.pop()
+        if node.calls and node not in seen:
+            seen.add(node)
+            if node.kind is CALL:
+                names.append(node.data)
+            else:
+                pending += node.parts[::-1]
+    return names
 
 
 def calls(body: Node, name: Hashable) -> bool:

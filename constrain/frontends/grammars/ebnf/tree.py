@@ -69,27 +69,34 @@ class Node:
             self.weight = self.size = 1
             self.calls = bit_of(data) if kind is CALL else 0
             return
-        regular, guarded, depth, weight, size, nullables, calls = True, False, 0, 0, 0, 0, 0
+        regular = True
+        depth = weight = size = nullables = calls = 0
+        guarded = False
         for part in parts:
-            regular &= part.regular
-            guarded |= part.guarded
-            nullables += part.nullable
+            if not part.regular:
+                regular = False
+                calls |= part.calls
+            if part.guarded:
+                guarded = True
+            if part.nullable:
+                nullables += 1
             weight += part.weight
             size += part.size
-            calls |= part.calls
             if part.depth > depth:
                 depth = part.depth
-        self.calls = calls
-        self.nullable = nullables > 0 if kind is CHOICE else nullables == len(parts)
-        self.nullable |= kind is REPEAT and not data[0]
-        self.guarded, self.depth, self.weight = guarded, depth + 1, min(weight, MAX_COUNT)
+        self.calls, self.guarded, self.depth = calls, guarded, depth + 1
+        if kind is CHOICE:
+            self.nullable = nullables > 0
+        else:
+            self.nullable = nullables == len(parts) or (kind is REPEAT and not data[0])
+        self.weight = weight if weight < MAX_COUNT else MAX_COUNT
         self.regular = (
             regular
             and depth < _MAX_LEXEME_DEPTH
             and weight <= _MAX_LEXEME_LEAVES
             and not guarded  # A guard is fast only as the last part of its lexeme.
         )
-        self.size = 1 if self.regular else min(size, MAX_COUNT)
+        self.size = 1 if self.regular else size if size < MAX_COUNT else MAX_COUNT
 
 
 def bit_of(name: Hashable) -> int:
@@ -127,16 +134,20 @@ def sequence(*parts: Node) -> Node:
     if len(parts) == 1:
         return parts[0]
     flat: list[Node] = []
-    has_repeat = False
+    last, has_long_repeat = None, False
     for part in parts:
         if part is NOTHING:
             return NOTHING
         is_spliced = part.kind is SEQUENCE and len(part.parts) <= _LONGEST_SPLICE
         for inner in part.parts if is_spliced else (part,):
-            if has_repeat := has_repeat or inner.kind is REPEAT or inner in flat[-1:]:
+            base = inner.parts[0] if inner.kind is REPEAT else inner
+            has_long_repeat = has_long_repeat or base.kind is SEQUENCE
+            if has_long_repeat or base is last:
                 _append(flat, inner)
+                last = _base(flat[-1])
             else:
                 flat.append(inner)
+                last = base
     return flat[0] if len(flat) == 1 else _make(SEQUENCE, tuple(flat))
 
 
@@ -162,19 +173,25 @@ def _append(flat: list[Node], part: Node) -> None:
 
 
 def _ends_in(flat: list[Node], end: int, body: Node) -> bool:
-    length = len(body.parts)
-    return body.kind is SEQUENCE and length <= end and tuple(flat[end - length : end]) == body.parts
+    start = end - len(body.parts)
+    return (
+        body.kind is SEQUENCE
+        and start >= 0
+        and flat[start] is body.parts[0]
+        and tuple(flat[start:end]) == body.parts
+    )
 
 
 def _repeat_before_its_body(flat: list[Node]) -> Node | None:
-    for length in range(2, min(len(flat), 5)):
-        node = flat[-1 - length]
+    length = 2
+    for node in flat[-3:-6:-1]:
         if (
             node.kind is REPEAT
             and len(node.parts[0].parts) == length
             and _ends_in(flat, len(flat), node.parts[0])
         ):
             return node
+        length += 1
     return None
 
 
@@ -190,17 +207,18 @@ def choice(*branches: Node) -> Node:
     if len(branches) == 1:
         return branches[0]
     flat: dict[Node, None] = {}
-    optional = False
+    optional = has_repeat = False
     for branch in branches:
         if branch.kind is REPEAT and branch.data == (0, 1):
             optional, branch = True, branch.parts[0]
         if branch is EMPTY:
             optional = True
-        elif branch.kind is CHOICE and len(branch.parts) <= _LONGEST_SPLICE:
-            flat.update(dict.fromkeys(branch.parts))
-        else:
-            flat[branch] = None
-    merged = _joined_counts(flat) if any(node.kind is REPEAT for node in flat) else list(flat)
+            continue
+        is_spliced = branch.kind is CHOICE and len(branch.parts) <= _LONGEST_SPLICE
+        for inner in branch.parts if is_spliced else (branch,):
+            flat[inner] = None
+            has_repeat = has_repeat or inner.kind is REPEAT
+    merged = _joined_counts(flat) if has_repeat else list(flat)
     node = merged[0] if len(merged) == 1 else _make(CHOICE, tuple(merged))
     return repeat(node, 0, 1) if optional else node
 

@@ -11,6 +11,7 @@ from ....errors import ConstraintError
 from ....ir.expressions import MAX_COUNT
 from ....ir.rules import Symbol
 from ....runtime.constraint import Constraint
+from ...collector import without_collections
 from ...compose.composition import as_part, checked_count
 from ...compose.embedding import Composite
 from ..ebnf.source import checked_start
@@ -65,12 +66,13 @@ class Lark(Composite):
             return Reader(text, start, folders, embedded, indentation, max_whitespace)
 
         other = LlguidanceReader(text, start, embedded, max_whitespace)
-        self._reader, self._first_symbol = lowered(
-            dialect, stock, other if indentation is False else None
-        )
-        if self._reader is other:
-            self.dialect = "llguidance"
-        super().__init__(self._reader.key)
+        with without_collections():
+            self._reader, self._first_symbol = lowered(
+                dialect, stock, other if indentation is False else None
+            )
+            if self._reader is other:
+                self.dialect = "llguidance"
+            super().__init__(self._reader.key)
 
     def _lower(self) -> Symbol:
         return vars(self).pop("_first_symbol", None) or self._reader.lower(as_part=False)

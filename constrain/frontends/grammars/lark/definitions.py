@@ -22,7 +22,9 @@ from .loading import Loader, subtrees
 MAX_PATTERN_CHARACTERS = 2_000_000  # Over all terminals and their parts.
 MAX_TEMPLATE_NODES = 100_000
 
-_PLAIN_LITERAL = re.compile(r'"[^\\\n\r\0]+"|/[^\\\n\r\0]+/')  # Lark would `eval` it.
+# Lark would `eval` these, which changes only the escapes below. It keeps others as they are.
+_PLAIN_LITERAL = re.compile(r"""(["/]) (?: [^\\\n\r\0] | \\[^\\"'Uux\n\r\0] )+ \1""", re.VERBOSE)
+_CONTROL_ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\f": "\f"}
 
 Value = TypeVar("Value")
 
@@ -30,6 +32,19 @@ Value = TypeVar("Value")
 class Rule(NamedTuple):
     body: Any  # A tree of expansions, expansion, alias, maybe and expr nodes, over symbols.
     options: RuleOptions
+
+
+def _inner_nodes(body: Tree) -> list[Any]:
+    """`subtrees`, less those that only wrap a symbol or a literal, which are most."""
+    found = [body]
+    for node in found:
+        for child in reversed(node.children):
+            if isinstance(child, Tree) and (
+                child.data != "value" or getattr(child.children[0], "data", "") == "template_usage"
+            ):
+                found.append(child)
+    found.reverse()
+    return found
 
 
 def transform(body: Tree, combine: Callable[[Tree, list[Any]], Value]) -> Value:
@@ -62,9 +77,11 @@ class Definitions:
         self._template_nodes = 0
         self._anonymous: dict[tuple[object, ...], Terminal] = {}
         self._queue: list[tuple[str, str, dict[str, Symbol]]] = []  # name, template, arguments
+        self._nodes: dict[str, list[Any]] = {}  # By rule or template, its `_inner_nodes`.
 
         terminals = list(self._named_terminals())
         self._namer = PrepareAnonTerminals(terminals)  # It adds to the list.
+        self._named = self._namer.pattern  # Lark makes a new wrapper at each look-up.
         self._namer.term_set.update(embedded)
         for name, definition in self._loaded.items():
             if not definition.is_term and definition.tree is not None:
@@ -88,14 +105,17 @@ class Definitions:
         patterns: dict[int, Pattern] = {}
         nodes: dict[int, Tree] = {}
         seen: set[int] = set()
+        needs: dict[int, list[int]] = {}
         length = 0
 
         def inputs(key: int) -> list[int]:
             node = nodes[key]
-            parts = [self._referred(node)] if node.data == "reference" else node.children
-            trees = {id(part): part for part in parts if isinstance(part, Tree)}
-            nodes.update(trees)
-            return list(trees)
+            needs[key] = keys = []
+            for part in [self._referred(node)] if node.data == "reference" else node.children:
+                if isinstance(part, Tree):
+                    nodes[id(part)] = part
+                    keys.append(id(part))
+            return keys
 
         for name, definition in self._loaded.items():
             if not definition.is_term or definition.tree is None:
@@ -103,14 +123,14 @@ class Definitions:
             self._place = self.places[name]
             nodes[id(definition.tree)] = definition.tree
             for key in postorder([id(definition.tree)], inputs, seen):
-                if not all(one in patterns for one in inputs(key)):
+                if not all(map(patterns.__contains__, needs[key])):
                     reason = f"the terminal {name} holds itself"
                     hint = "write it as a rule, in lower case"
                     raise self.source.refusal(self._place, reason, hint)
                 patterns[key] = pattern = self._pattern(nodes[key], patterns)
                 is_new = nodes[key].data == "expr" or len(nodes[key].children) > 1
                 length += len(pattern.value) * is_new
-                if length > MAX_PATTERN_CHARACTERS:
+                if max(length, len(pattern.value)) > MAX_PATTERN_CHARACTERS:
                     raise self._too_long()
             yield TerminalDef(name, patterns[id(definition.tree)], definition.options)
 
@@ -147,11 +167,11 @@ class Definitions:
             raise self.source.refusal(self._place, reason, hint)
         if node.data == "expr":
             self.counts(node, self._place)
+        if len(node.children) == 1 and node.data in ("value", "expansion", "expansions"):
+            return patterns[id(node.children[0])]
         parts = [patterns[id(c)] if isinstance(c, Tree) else c for c in node.children]
         if sum(len(part.value) for part in parts) > MAX_PATTERN_CHARACTERS:
             raise self._too_long()
-        if len(parts) == 1 and node.data in ("value", "expansion", "expansions"):
-            return parts[0]
         try:
             pattern = getattr(TerminalTreeToPattern(), node.data)(parts)
         except Exception as error:  # Lark measures branches with `re`, and then with `regex`.
@@ -165,7 +185,10 @@ class Definitions:
     def _literal(self, node: Any) -> Pattern:
         text = node.children[0].value
         if node.data == "literal" and _PLAIN_LITERAL.fullmatch(text):
-            return (PatternStr if text[0] == '"' else PatternRE)(text[1:-1], (), text)
+            value = text[1:-1]
+            for escape, character in _CONTROL_ESCAPES.items() if "\\" in value else ():
+                value = value.replace(escape, character)
+            return (PatternStr if text[0] == '"' else PatternRE)(value, (), text)
         try:
             (pattern,) = getattr(PrepareLiterals(), node.data)(*node.children).children
             pattern.value.encode()
@@ -197,52 +220,60 @@ class Definitions:
         for branch in branches:  # `%extend` puts its alternatives one level down.
             branches += branch.children if branch.data == "expansions" else ()
         outermost = set(map(id, branches))
-        node: Any
-        for node in subtrees(definition.tree):
-            first = node.children[0] if node.children else None
+        self._nodes[name] = _inner_nodes(definition.tree)
+        for node in self._nodes[name]:
+            for child in node.children:
+                is_value = isinstance(child, Tree) and child.data == "value"
+                if is_value and isinstance(child.children[0], Symbol):
+                    self._check_defined(child.children[0], definition.params)
             if node.data == "expr":
                 self.counts(node, self._place)
-            elif node.data in ("value", "template_usage") and isinstance(first, Symbol):
-                if first.name not in definition.params and first.name not in self._embedded:
-                    known = self._loaded.get(first.name)
-                    if known is None or known.is_term != first.is_term:
-                        raise self._undefined(first)
+            elif node.data == "template_usage":
+                self._check_defined(node.children[0], definition.params)
             elif node.data == "alias" and (name.startswith("_") or id(node) not in outermost):
                 alias = node.children[1].name
                 reason = f"the alias {alias} stands in brackets or in an inlined rule"
                 hint = "take it out"
                 raise self._refusal(alias, reason, hint)
 
+    def _check_defined(self, symbol: Symbol, parameters: Collection[str]) -> None:
+        if symbol.name not in parameters and symbol.name not in self._embedded:
+            known = self._loaded.get(symbol.name)
+            if known is None or known.is_term != symbol.is_term:
+                raise self._undefined(symbol)
+
     def _add_rule(self, name: str, template: str, arguments: dict[str, Symbol]) -> None:
         definition = self._loaded[template]
         self._place = self.places[template]
         self._namer.rule_options = definition.options
-
-        def combine(node: Any, children: list[Any]) -> Any:
-            self._template_nodes += bool(arguments)
-            if node.data == "value":
-                (inner,) = node.children
-                return children[0] if isinstance(inner, Tree) else self._symbol(inner, arguments)
-            if node.data in ("literal", "range"):
-                key = (
-                    definition.options.keep_all_tokens,
-                    node.children[0].value,
-                    node.children[-1].value,
-                    node.data,
-                )
-                if key not in self._anonymous:
-                    self._anonymous[key] = terminal = self._namer.pattern(self._literal(node))
-                    place = self.source.place(node.children[0], self._place)
-                    self.places.setdefault(terminal.name, place)
-                return self._anonymous[key]
+        if arguments:
+            self._template_nodes += len(subtrees(definition.tree))
+        done: dict[int, Any] = {}
+        for node in self._nodes[template]:
+            children = []
+            for child in node.children:
+                if isinstance(child, Tree):
+                    child = done.get(id(child)) or self._leaf(child.children[0], arguments)
+                    if isinstance(child, NonTerminal) and node.data != "template_usage":
+                        self._check_arguments(child.name, 0)
+                children.append(child)
             if node.data == "template_usage":
-                return self._instance(arguments.get(children[0].name, children[0]), children[1:])
-            for child in children[: 1 if node.data == "alias" else None]:
-                if isinstance(child, NonTerminal):
-                    self._check_arguments(child.name, 0)
-            return Tree(node.data, children)
+                called = arguments.get(children[0].name, children[0])
+                done[id(node)] = self._instance(called, children[1:])
+            else:
+                done[id(node)] = children[0] if node.data == "value" else Tree(node.data, children)
+        self.rules[name] = Rule(done[id(definition.tree)], definition.options)
 
-        self.rules[name] = Rule(transform(definition.tree, combine), definition.options)
+    def _leaf(self, value: Any, arguments: dict[str, Symbol]) -> Symbol:
+        """What a symbol, a literal or a range stands for in the rule in hand."""
+        if not isinstance(value, Tree):
+            return self._symbol(value, arguments)
+        ends: list[Any] = value.children
+        key = self._namer.rule_options.keep_all_tokens, ends[0].value, ends[-1].value, value.data
+        if key not in self._anonymous:
+            self._anonymous[key] = terminal = self._named(self._literal(value))
+            self.places.setdefault(terminal.name, self.source.place(ends[0], self._place))
+        return self._anonymous[key]
 
     def _symbol(self, symbol: Symbol, arguments: dict[str, Symbol]) -> Symbol:
         if symbol.name in arguments:

@@ -33,6 +33,7 @@ State: TypeAlias = tuple[Expr, list[tuple[Expr, int]]]  # as `expressions.automa
 
 _MOST_UNDECIDED_BYTES = 64
 _MOST_GUARD_STATES = 100
+_parts_of = operator.attrgetter("parts")
 _is_guarded = operator.attrgetter("guarded")
 _CLOSING = (op.CLOSED, op.INTERSECTION, op.COMPLEMENT)
 
@@ -55,7 +56,7 @@ def as_bits(members: bytes) -> int:
 
 
 def _from_bits(bits: int) -> Expr:
-    return expressions.byte_set(byte for byte in range(256) if bits >> byte & 1)
+    return expressions.byte_bits(bits & ALL_BYTES)
 
 
 def bare(expr: Expr) -> Expr:
@@ -67,7 +68,7 @@ def bare(expr: Expr) -> Expr:
 @functools.lru_cache(maxsize=2048)
 def traits(expr: Expr) -> Traits:
     expr = bare(expr)
-    return fold(expr, lambda one: one.parts, _traits) if expr.parts else _traits(expr, [])
+    return fold(expr, _parts_of, _traits) if expr.parts else _traits(expr, [])
 
 
 def _traits(expr: Expr, parts: list[Traits]) -> Traits:
@@ -117,11 +118,30 @@ def starting_with(body: Expr, first: int) -> Expr:
 def next_byte_test(guard: Expr) -> NextByteTest:
     if guard is EMPTY:
         return NextByteTest(ALL_BYTES | END, 0)
+    if (allowed := _allowed_next(guard)) is not None:
+        possible = traits(ANY_TEXT).first | END
+        return NextByteTest(possible & allowed, possible & ~allowed)
     try:
         return NextByteTest(*map(first_of, _outcomes(guard)))
     except ConstraintError:  # It is too hard to tell, so the guard stays as it is.
         at_end = accepts(expressions.closed(guard), b"")
         return NextByteTest(ALL_BYTES | END * at_end, ALL_BYTES | END * (not at_end))
+
+
+def _allowed_next(guard: Expr) -> int | None:
+    """What may come next, if the guard just lists it, as most do. That saves asking the core."""
+    if guard.opcode != op.LOOKAHEAD:
+        return None
+    (rest,), allowed = guard.parts, 0
+    for branch in rest.parts if rest.opcode == op.UNION else (rest,):
+        if branch is EMPTY:
+            allowed |= END
+            continue
+        is_open = branch.opcode == op.CONCAT and tuple(branch.parts[1:]) == (ANYTHING,)
+        if not is_open or branch.parts[0].opcode != op.BYTES:
+            return None
+        allowed |= int.from_bytes(branch.parts[0].data, "little")
+    return allowed
 
 
 def are_equal(guard: Expr, other: Expr) -> bool:

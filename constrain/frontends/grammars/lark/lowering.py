@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import functools
 import re
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from lark import Tree
-from lark.grammar import Symbol
 
+from ....core.opcodes import LITERAL
 from ....errors import ConstraintError
 from ....ir.expressions import EMPTY, Expr, literal, union
 from ....runtime.constraint import Constraint
@@ -20,9 +19,10 @@ from ...regex import LeftContext, lark_left_context, lark_terminal
 from ..ebnf import tree
 from ..ebnf.traversals import calls_in
 from ..ebnf.tree import Node, Rules
-from .definitions import Definitions, is_plain_text, transform
+from .definitions import Definitions, is_plain_text
 from .guards import split_by_guard, without_backing_up
 from .ignored_text import IgnoredText
+from .loading import subtrees
 
 Join = Callable[[list[Node], int], Node]  # Makes a sequence; it gets the rule's place too.
 
@@ -36,8 +36,8 @@ def written_rules(
     """The rules that `start` reaches. A terminal is by default a call, by its name."""
     rules: Rules = {}
     queue = [start]
+    leaves: dict[str, Node] = {}
 
-    @functools.cache
     def leaf(name: str) -> Node:
         if name not in definitions.rules:
             return terminal(name)
@@ -48,19 +48,29 @@ def written_rules(
         if name in rules:
             continue
         place = definitions.places[name]
-
-        def combine(node: Tree, children: list[Any], place: int = place) -> Node:
+        done: dict[int, Node] = {}
+        node: Any
+        for node in subtrees(definitions.rules[name].body):
             if node.data == "alias":
-                return children[0]
-            parts = [leaf(c.name) if isinstance(c, Symbol) else c for c in children]
+                done[id(node)] = done[id(node.children[0])]
+                continue
+            parts = []
+            for child in node.children[:1] if node.data == "expr" else node.children:
+                if isinstance(child, Tree):
+                    parts.append(done[id(child)])
+                    continue
+                if child.name not in leaves:
+                    leaves[child.name] = leaf(child.name)
+                parts.append(leaves[child.name])
             if node.data == "expansion":
-                return join(parts, place)
-            if node.data == "expansions":
-                return tree.choice(*parts)
-            counts = (0, 1) if node.data == "maybe" else definitions.counts(node, place)
-            return tree.repeat(join(parts[:1], place), *counts)
-
-        rules[name] = transform(definitions.rules[name].body, combine)
+                written = join(parts, place)
+            elif node.data == "expansions":
+                written = tree.choice(*parts)
+            else:
+                counts = (0, 1) if node.data == "maybe" else definitions.counts(node, place)
+                written = tree.repeat(join(parts, place), *counts)
+            done[id(node)] = written
+        rules[name] = done[id(node)]
     return rules
 
 
@@ -108,7 +118,8 @@ class Terminals:
         return node
 
     def with_ignored_text(self, expr: Expr) -> Node:
-        self.guards.update(split_by_guard(expr))
+        if expr.opcode != LITERAL:
+            self.guards.update(split_by_guard(expr))
         return self.ignored_text.then_terminal(expr)
 
     def preferred(self, name: str) -> Expr:

@@ -140,10 +140,11 @@ class _Parser:
                 item: Tree = Tree("value", [symbol])
                 self.at += 1
             elif kind == "STRING" or kind == "REGEXP":
-                ends = [self.token(kind)]
-                if kind == "STRING" and self.skip(".."):
-                    ends.append(self.token(kind))
-                item = Tree("value", [Tree("range" if ends[1:] else "literal", [*ends])])
+                literal: Tree = Tree("literal", [self.token(kind)])
+                if kinds[self.at] == ".." and kind == "STRING":
+                    self.at += 1
+                    literal = Tree("range", [*literal.children, self.token(kind)])
+                item = Tree("value", [literal])
             elif kind == "(" or kind == "[":
                 self.at += 1
                 item = self.expansions(depth + 1)
