@@ -43,4 +43,7 @@
     FAR_TOKEN,
     LEFTOVERS,
     NARROWED,
-) = range(100, 142)
+    DOMINATES,
+    ALLOWED,
+    LEAST_COUNTS,
+) = range(100, 145)

@@ -197,6 +197,7 @@ class Position(Record):
     rule: I32
     first_edge: I32
     first_arrival: I32
+    last_item: I32  # in `row_items`, if it is there
     final: bool
     is_tail: bool  # final, with nothing more to read
     is_list: bool
@@ -239,6 +240,7 @@ class ListState(Record):
     required: I32  # how many required members it has read
     used: I32  # a list of edges
     used_key: int  # a sum over them, so that the order of use makes no new list
+    only_required: bool  # In a narrowed state, no other member may follow.
 
 
 class SeenValues(Record):
@@ -256,7 +258,7 @@ class Item(Record):
     list_state: I32
     origin: I32  # the goal that the end of the rule completes
     seen: I32
-    sibling: I32  # as a waiter: the next one of the same goal, or 0
+    sibling: I32  # of a waiter, the next of its goal or 0; in `row_items`, the last of its position
 
 
 class Goal(Record):
@@ -285,6 +287,7 @@ class Row(Record):
     items: I32  # that wait for its goals
     accepting: bool
     approximate: bool  # it was reached through UNKNOWN_TEXT
+    ambiguous: bool  # one of its items dominated another
 
 
 class Outcome(Record):
@@ -363,6 +366,9 @@ class MaskBuilder(Record):
     widest_table: int  # the address of one that holds nearly all tokens, or 0
     retries: bool  # a lexeme has just been found tangled
     work_limit: int  # past it, token tables are not the way to this mask
+    crossings: int  # how often it has gone on into a row, and how many tokens it rechecks
+    distance_limit: int  # tokens that may lead further from the end of the text are left out
+    slack: int  # bytes that the exclusions being ignored may add to a distance
     max_distance: int  # no allowed token leads further from the end of the text
 
 
@@ -444,18 +450,25 @@ class Arena(Record):
     waiters: Vec[Item]
     goals: Vec[Goal]
     rows: Vec[Row]
-    agenda: Vec[Item]
+    row_items: Vec[Item]  # of the row being made
+    agenda: Vec[I32]  # those that are still to be expanded
     moves: Vec[Move]
     agenda_seen: Map
     row_is_open: bool
     row_waiters: int  # the first waiter of the row being made
     row_begin: int  # the first goal of the row being made
     row_hash: int
+    row_is_ambiguous: bool
+    dominance: Map  # by pair of goals
+    assumptions: Vec[int]  # its keys that hold only if the pair being checked does
     probes: Vec[ParseHead]
     probed: Map
     longest_value: int  # the most compared texts in any value seen
 
-    # Guards.
+    # Guards. What the grammar alone decides is kept apart from `memo`, to stay in the CPU's cache.
+    guard_memo: Map
+    least_costs: Map  # of the facts and outcomes of the summaries being made
+    goal_distances: Vec[Slot]  # a few for each goal: a guard, and the distance under it
     outcomes: Vec[Outcome]
     summaries: Vec[Summary]
     settled_summaries: int  # how many of them were there when the last search ended
@@ -474,6 +487,7 @@ class Arena(Record):
     step_stamp: int
     forgets_text: bool  # whether that step replaces new texts by UNKNOWN_TEXT
     spells_name: bool  # whether it reads a special token's name
+    step_ambiguous: bool  # whether one of its heads is of an ambiguous row
     step_approximate: bool  # whether it has scanned such a text
 
     # Masks.

@@ -14,7 +14,8 @@ from ..masks.forcing import list_forced, list_next, only_special, settled_prefix
 from ..masks.table_cache import TABLE_CACHE_BYTES
 from ..meter import BUSY, CHECK_EVERY, WITH_GIL, YIELDED, patience_of, start_meter, thread_meter
 from ..parser.costs import IMPOSSIBLE
-from ..parser.earley import discard_row
+from ..parser.dominance import retract_assumptions
+from ..parser.earley import clear_agenda, discard_row
 from ..parser.loader import EMPTY_LANGUAGE, LOADED, load_ir
 from ..parser.states import advance, after_bytes
 from ..parser.summaries import abandon_summaries
@@ -143,13 +144,13 @@ def recover(a: Arena) -> None:
     if a.row_is_open:
         discard_row(a)
     a.stack.size = 0
-    a.agenda.size = 0
     a.endings.size = 0
     a.probes.size = 0
     a.specials.size = 0
     a.forgets_text = False
     a.spells_name = False
-    clear(a.agenda_seen)
+    clear_agenda(a)
+    retract_assumptions(a, 0)
     clear(a.probed)
     abandon_summaries(a)
     reset_builder(a)

@@ -8,25 +8,31 @@ from __future__ import annotations
 
 from ..hash_tags import BUDGET
 from ..lexer.expressions import hash_of
-from ..masks.builder import allow_word, begin_mask, intern_mask, write_mask
+from ..masks.builder import allow_word, begin_mask, intern_mask, take_unchecked, write_mask
 from ..masks.full_walk import FullWalk, full_walk
-from ..masks.state_masks import make_mask, mask_of
+from ..masks.state_masks import make_mask, mask_from_tables, mask_of
+from ..masks.tables import WORD_BITS, build_suffix_trie
+from ..masks.trie import add_entry
 from ..meter import spend
 from ..parser.costs import IMPOSSIBLE, plus
-from ..parser.distances import need_exact_costs
+from ..parser.distances import cost_bound, need_exact_costs
 from ..parser.earley import body_of
 from ..parser.states import advance, step
+from ..parser.token_sets import has_token
 from ..records import DEAD, FINISHED, NO_BUDGET, NOTHING, ROOT, UNKNOWN_TEXT, Arena
 from ..toolchain.containers import MISSING, Map, get, has_byte, put
 from ..toolchain.language import I32, Int32s, Record, Vec, kernel
+from ..toolchain.primitives import count_bits, lowest_bit
 from .completions import completion_token_of, cost_within
 from .long_lists import stock_for
 
+_FEW_DOUBTFUL = 8192  # tokens, which then get a trie of their own
 _APPROXIMATION_MARGIN = 8  # tokens, by which completions after different new values may differ
 
 
 class CostFilter(Record):
     words: Vec[I32]  # the mask
+    doubtful: Vec[I32]  # the mask of the tokens that must be priced one by one
     costs: Map  # by next state; exact above the limit, and else maybe an upper bound
     limit: int
 
@@ -130,6 +136,39 @@ def forces_new_value(a: Arena, state: int) -> bool:
 
 
 @kernel
+def find_doubtful(a: Arena, p: CostFilter, state: int) -> int:
+    """Fill `p.doubtful` with the tokens that tables can't show to fit. Returns their number."""
+    p.doubtful.resize(p.words.size)
+    limit = MISSING if a.token_trie.lacks_byte_tokens else p.limit - cost_bound(a, 0)
+    a.builder.distance_limit = limit
+    if limit >= 0 and mask_from_tables(a, state, limit):
+        take_unchecked(a, Int32s(p.doubtful.data))
+    else:
+        a.builder.max_distance = 0
+    count = 0
+    for index in range(p.words.size):
+        p.doubtful[index] = p.words[index] & ~p.doubtful[index]
+        count += count_bits(p.doubtful[index] & WORD_BITS)
+    return count
+
+
+@kernel
+def walk_doubtful(a: Arena, p: CostFilter, walked: FullWalk, state: int) -> None:
+    token_trie = a.token_trie
+    if find_doubtful(a, p, state) <= _FEW_DOUBTFUL:
+        for index in range(p.doubtful.size):
+            bits = p.doubtful[index] & WORD_BITS
+            while bits != 0:
+                token, bits = 32 * index + lowest_bit(bits), bits & (bits - 1)
+                length = token_trie.offsets[token + 1] - token_trie.offsets[token]
+                if length != 0 and token_trie.is_named[token] == 0:
+                    add_entry(walked.subset, token, length)
+        build_suffix_trie(a, walked.subset)
+    walked.may_sink = a.builder.distance_limit >= 0
+    full_walk(a, walked, state, False)
+
+
+@kernel
 def filter_by_cost(a: Arena, state: int, limit: int) -> int:
     """The mask of the allowed tokens whose next state costs at most `limit`."""
     p, plain, completion_token = CostFilter(), mask_of(a, state), completion_token_of(a, state)
@@ -137,11 +176,12 @@ def filter_by_cost(a: Arena, state: int, limit: int) -> int:
     p.words.resize(a.token_trie.words)
     write_mask(a, plain, Int32s(p.words.data), p.words.size)
     walked = FullWalk()
-    full_walk(a, walked, state, False)
-    max_next_cost, removed, last, cost = 0, False, DEAD, 0
+    walk_doubtful(a, p, walked, state)
+    max_next_cost = cost_bound(a, a.builder.max_distance) if walked.may_sink else 0
+    removed, last, cost = False, DEAD, 0
     for i in range(walked.tokens.size):
         token, next_state = walked.tokens[i], walked.next_states[i]
-        if p.words[token >> 5] >> (token & 31) & 1 != 0 and token != completion_token:
+        if has_token(p.doubtful.data, token) and token != completion_token:
             if next_state != last:
                 last, cost = next_state, token_cost(a, p, state, token, next_state)
             max_next_cost = max(max_next_cost, cost if cost != IMPOSSIBLE else 0)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from ..hash_tags import FAR_TOKEN, SHORTEST_FIRST, SHORTEST_NEXT
 from ..lexer.derivatives import derive, next_class, next_first
 from ..lexer.emptiness import text_length
-from ..lexer.expressions import hash_of, left_of, make_group, make_set, right_of
+from ..lexer.expressions import first_bytes_of_either, hash_of, left_of, make_set, right_of
 from ..masks.trie import next_child
 from ..meter import spend
 from ..parser.distances import distance_before_goal, distance_of, head_distance
 from ..parser.earley import body_of
 from ..parser.states import advance, end_token, step
-from ..records import ALT, ANYTHING, DEAD, EMPTY, NOTHING, REPEAT, ROOT, Arena, Visit
+from ..records import ANYTHING, DEAD, EMPTY, NOTHING, REPEAT, ROOT, Arena, Visit
 from ..toolchain.containers import BYTE_VALUES, MISSING, add_byte, get, put
 from ..toolchain.language import ByteSet, Record, Vec, kernel
 from ..toolchain.primitives import combine, mix
@@ -54,15 +54,15 @@ def shortest_next_bytes(a: Arena, state: int) -> int:
     found = get(a.memo, key)
     if found != MISSING:
         return found
-    distance, base = distance_of(a, state), a.stack.size
+    distance, found = distance_of(a, state), NOTHING
     for index in range(a.states[state].begin, a.states[state].end):
         head = a.heads[index]
         if head.goal != ROOT and head_distance(a, index) == distance:
-            a.stack.push(shortest_first_bytes(a, head.expr))
+            found = first_bytes_of_either(a, found, shortest_first_bytes(a, head.expr))
         for goal in range(a.rows[head.row].begin, a.rows[head.row].end):
             if distance_before_goal(a, goal, head.expr) == distance:
-                a.stack.push(shortest_first_bytes(a, body_of(a, goal)))
-    return put(a.memo, key, make_group(a, ALT, base))
+                found = first_bytes_of_either(a, found, shortest_first_bytes(a, body_of(a, goal)))
+    return put(a.memo, key, found)
 
 
 @kernel

@@ -197,7 +197,7 @@ def skip_list(a: Arena, state: int) -> int:
     new.token = MISSING
     new.length = tokens
     old, low = a.list_states[waiter.list_state], a.symbols[a.positions[waiter.position].rule].low
-    done = list_state_for(a, low, old.used, old.used_key, old.required)
+    done = list_state_for(a, low, old.used, old.used_key, old.required, old.only_required)
     return state_at(a, waiter.position, done, waiter.origin)
 
 

@@ -6,9 +6,9 @@ by the grammar's own numbering, so states that differ only in their seen values 
 
 from __future__ import annotations
 
-from ..hash_tags import NARROWED
+from ..hash_tags import LEAST_COUNTS, NARROWED
 from ..lexer.emptiness import text_length
-from ..lexer.expressions import hash_of
+from ..lexer.expressions import hash_of, left_of, make_cat, make_repeat, right_of
 from ..meter import spend
 from ..parser.costs import IMPOSSIBLE
 from ..parser.distances import (
@@ -18,14 +18,17 @@ from ..parser.distances import (
     head_distance,
     waiter_distance,
 )
+from ..parser.moves import without_optionals
 from ..parser.states import add_head, intern_state
-from ..records import ALT, NOTHING, ROOT, Arena
+from ..records import ALT, CAT, EMPTY, NOTHING, REPEAT, ROOT, Arena
 from ..toolchain.containers import MISSING, get, pair, put
 from ..toolchain.language import kernel
 from ..toolchain.primitives import copy_bytes
 
 _MANY_HEADS = 8
 _MANY_ITEMS = 64
+_LONG_TEXT = 128  # bytes
+_FAR = 1 << 30
 _MAX_CALLERS = 32  # Rules further out are left as they are.
 
 
@@ -42,7 +45,7 @@ def has_many_ways(a: Arena, state: int) -> bool:
         head = a.heads[index]
         expr = a.exprs[head.expr]
         many |= is_crowded(a, head.row if head.goal == ROOT else a.goals[head.goal].row)
-        many |= expr.kind == ALT and expr.nested_counts
+        many |= expr.nested_counts and (expr.kind == ALT or expr.min_length > _LONG_TEXT)
     return many and not own.drops_space
 
 
@@ -73,9 +76,13 @@ def narrow_goal(a: Arena, goal: int, callers: int) -> int:
     if values.atoms != NOTHING or values.duplicate_filter != NOTHING:
         return goal  # That waiter may have nothing but duplicates left.
     origin = narrow_goal(a, a.waiters[kept].origin, callers - 1)
+    position, list_state = a.waiters[kept].position, a.waiters[kept].list_state
+    if a.positions[position].is_list:  # Completions after different members then meet.
+        list_state = without_optionals(a, position, list_state)
     waiter = a.waiters.add()
     copy_bytes(a.waiters[waiter].address, a.waiters[kept].address, a.waiters[kept].footprint)
     a.waiters[waiter].origin = origin
+    a.waiters[waiter].list_state = list_state
     a.waiters[waiter].sibling = 0
     found, row = a.goals.add(), a.rows[a.rows.add()]
     copy_bytes(a.goals[found].address, a.goals[goal].address, a.goals[goal].footprint)
@@ -111,6 +118,40 @@ def shortest_alternative(a: Arena, expr: int) -> int:
 
 
 @kernel
+def joined(a: Arena, left: int, right: int) -> int:
+    """x{2} before x{3}y is x{5}y."""
+    one, other = a.exprs[left], a.exprs[left_of(a, right)]
+    is_fixed = one.kind == REPEAT and other.kind == REPEAT and one.left == other.left
+    if is_fixed and one.low == one.high and other.low == other.high and one.low + other.low < _FAR:
+        count = one.low + other.low
+        return make_cat(a, make_repeat(a, one.left, count, count), right_of(a, right))
+    return make_cat(a, left, right)
+
+
+@kernel
+def with_least_counts(a: Arena, expr: int) -> int:
+    """Its shortest texts, or some of them. Nested counts then often multiply out into one."""
+    own = a.exprs[expr]
+    if own.nullable or (own.kind != CAT and own.kind != REPEAT):
+        return EMPTY if own.nullable else expr
+    key = hash_of(a, LEAST_COUNTS, expr, 0)
+    found = get(a.memo, key)
+    if found != MISSING:
+        return found
+    if own.kind == REPEAT:
+        return put(a.memo, key, make_repeat(a, with_least_counts(a, own.left), own.low, own.low))
+    base, found = a.stack.size, EMPTY
+    while expr != EMPTY:
+        spend(a, 30)
+        part = with_least_counts(a, left_of(a, expr))
+        a.stack.push(part)
+        expr = right_of(a, expr)
+    while a.stack.size > base:
+        found = joined(a, a.stack.pop(), found)
+    return put(a.memo, key, found)
+
+
+@kernel
 def narrowed(a: Arena, state: int) -> int:
     """The state itself, unless it has many ways on."""
     if not has_many_ways(a, state):
@@ -127,6 +168,10 @@ def narrowed(a: Arena, state: int) -> int:
         row = narrow_row(a, row, expr, distance) if is_crowded(a, row) else row
     else:
         expr = shortest_alternative(a, expr)
+        own = a.exprs[expr]
+        is_plain = not own.has_lookahead and not a.goals[goal].captures
+        if own.nested_counts and own.min_length > _LONG_TEXT and is_plain:
+            expr = with_least_counts(a, expr)
         goal = narrow_goal(a, goal, _MAX_CALLERS) if is_crowded(a, a.goals[goal].row) else goal
     base = a.heads.size
     add_head(a, row, goal, expr, head.text, head.duplicate_filter, head.tokens_left)

@@ -185,7 +185,7 @@ def end_condition(a: Arena, e: int) -> int:
     if old.kind == LOOK:
         return old.left
     key = hash_of(a, CONDITION, e, 0)
-    found = get(a.memo, key)
+    found = get(a.guard_memo, key)
     if found != MISSING:
         return found
     if old.kind == CAT:
@@ -199,7 +199,7 @@ def end_condition(a: Arena, e: int) -> int:
         found = make_group(a, ALT, base)
     else:
         found = end_condition(a, old.left)
-    return put(a.memo, key, found)
+    return put(a.guard_memo, key, found)
 
 
 @kernel
@@ -220,7 +220,7 @@ def under_guard(a: Arena, guard: int, body: int) -> int:
     if guard == ANYTHING:
         return body
     key = hash_of(a, GUARDED, guard, body)
-    found = get(a.memo, key)
+    found = get(a.guard_memo, key)
     if found != MISSING:
         return found
     always, never = True, True
@@ -230,5 +230,5 @@ def under_guard(a: Arena, guard: int, body: int) -> int:
         always, never = always and rest == ANYTHING, never and rest == NOTHING
         byte = next_first(a, body, next_class(a, guard, byte))
     if never or always:
-        return put(a.memo, key, NOTHING if never else body)
-    return put(a.memo, key, make_cat(a, make_look(a, guard), body))
+        return put(a.guard_memo, key, NOTHING if never else body)
+    return put(a.guard_memo, key, make_cat(a, make_look(a, guard), body))

@@ -151,6 +151,20 @@ def make_set(a: Arena, members: Int64s) -> int:
 
 
 @kernel
+def first_bytes_of_either(a: Arena, one: int, other: int) -> int:
+    """An expression with the first bytes of both. It is far cheaper than their union."""
+    ours, theirs = a.exprs[one].first, a.exprs[other].first
+    common = count_common(ours, theirs)
+    if common == count_common(theirs, theirs):
+        return one
+    if common == count_common(ours, ours):
+        return other
+    for i in range(SET_WORDS):
+        a.scratch_set[i] = ours[i] | theirs[i]
+    return make_set(a, a.scratch_set)
+
+
+@kernel
 def byte_hash(a: Arena, index: int, end: int) -> int:
     """A literal's hash is the sum of these, so that of its derivative takes one subtraction."""
     return mix(a.token_trie.seed, pair(end - index, a.blob[index]))

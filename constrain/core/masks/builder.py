@@ -6,7 +6,7 @@ room, and little more time than a copy to write out. Equal masks are stored once
 
 from __future__ import annotations
 
-from ..hash_tags import MASK, UNION
+from ..hash_tags import ALLOWED, MASK, UNION
 from ..lexer.expressions import hash_of
 from ..meter import spend
 from ..records import Arena, Table, Trie
@@ -16,6 +16,7 @@ from ..toolchain.primitives import combine, copy_bytes, fill_bytes, mix
 from .table_cache import cache_insert, cache_lookup
 
 MASK_CACHE_BYTES = 16 << 20
+_FEW_ENTRIES = 8
 
 
 @kernel
@@ -57,6 +58,32 @@ def allow_table(a: Arena, table: Table) -> None:
 
 
 @kernel
+def is_allowed(a: Arena, token: int) -> bool:
+    found = a.builder.words[token >> 5] >> (token & 31) & 1 != 0
+    index = 0
+    while not found and index < a.builder.bases.size:
+        found = Int32s(a.builder.bases[index])[token >> 5] >> (token & 31) & 1 != 0
+        index += 1
+    return found
+
+
+@kernel
+def are_allowed(a: Arena, trie: Trie, begin: int, end: int) -> bool:
+    """Whether these entries are allowed already, so that no other way to them counts."""
+    if end == begin or not is_allowed(a, trie.tokens[end - 1]):
+        return end == begin
+    key = hash_of(a, ALLOWED, trie.address, pair(begin, end)) if end - begin > _FEW_ENTRIES else 0
+    unknown = get(a.builder.visited, key) if key != 0 else MISSING
+    unknown = end if unknown == MISSING else unknown
+    while unknown > begin and is_allowed(a, trie.tokens[unknown - 1]):
+        a.work += 3
+        unknown -= 1
+    if key != 0:
+        put(a.builder.visited, key, unknown)
+    return unknown == begin
+
+
+@kernel
 def recheck_token(a: Arena, token: int) -> None:
     if first_visit(a.builder.visited, hash_of(a, MASK, MISSING, token)):
         a.builder.recheck.push(token)
@@ -65,6 +92,7 @@ def recheck_token(a: Arena, token: int) -> None:
 @kernel
 def recheck(a: Arena, trie: Trie, begin: int, end: int) -> None:
     spend(a, 20 * (end - begin))
+    a.builder.crossings += end - begin
     for entry in range(begin, end):
         recheck_token(a, trie.tokens[entry])
 
@@ -78,20 +106,14 @@ def recheck_if_allowed(a: Arena, trie: Trie, begin: int, end: int) -> None:
 @kernel
 def resolve_rechecks(a: Arena) -> None:
     """Move the allowed tokens of `recheck_if_allowed` to `recheck`. Call after all `allow_*`."""
-    base = merge_bases(a) if a.builder.recheck_if_allowed.size != 0 else 0
-    allowed, dense = (
-        Int32s(a.builder.words.data),
-        Int32s(base if base != 0 else a.builder.words.data),
-    )
     while a.builder.recheck_if_allowed.size > 0:
         count, tokens = (
             a.builder.recheck_if_allowed.pop(),
             Int32s(a.builder.recheck_if_allowed.pop()),
         )
         for i in range(count):
-            token = tokens[i]
-            if (allowed[token >> 5] | dense[token >> 5]) >> (token & 31) & 1 != 0:
-                recheck_token(a, token)
+            if is_allowed(a, tokens[i]):
+                recheck_token(a, tokens[i])
 
 
 @kernel
@@ -103,6 +125,7 @@ def reset_builder(a: Arena) -> None:
     a.builder.recheck.size = 0
     a.builder.recheck_if_allowed.size = 0
     a.builder.nesting = 0
+    a.builder.slack = 0
     a.builder.wide_tables = 0
     a.builder.widest_table = 0
     clear(a.builder.visited)
@@ -155,6 +178,18 @@ def intern_mask(a: Arena) -> int:
     a.masks[mask].begin = begin
     a.masks[mask].end = a.patches.size
     return mask
+
+
+@kernel
+def take_unchecked(a: Arena, target: Int32s) -> None:
+    """End the mask being built, and write out those of its tokens that need no recheck."""
+    base = merge_bases(a)
+    copy_bytes(target.address, base, 4 * a.token_trie.words if base != 0 else 0)
+    for i in range(a.builder.touched.size):
+        target[a.builder.touched[i]] |= a.builder.words[a.builder.touched[i]]
+    for i in range(a.builder.recheck.size):
+        target[a.builder.recheck[i] >> 5] &= ~(1 << (a.builder.recheck[i] & 31))
+    reset_builder(a)
 
 
 @kernel

@@ -17,10 +17,10 @@ from ..hash_tags import BOUNDARY, TABLE
 from ..lexer.derivatives import decrement_repeat, derive, next_first, under_guard
 from ..lexer.emptiness import is_nonempty, text_length
 from ..lexer.expressions import (
+    first_bytes_of_either,
     hash_of,
     is_exclusion,
     left_of,
-    make_alt,
     make_cat,
     make_group,
     right_of,
@@ -32,17 +32,31 @@ from ..parser.distances import distance_after_lexeme
 from ..parser.earley import body_of, guard_of, row_first_bytes, scan
 from ..parser.guards import guarded_distance_in
 from ..parser.viability import ending_guard, is_viable
-from ..records import ALT, AND, ANYTHING, EMPTY, NOTHING, REPEAT, UNKNOWN_TEXT, Arena, Table, Trie
+from ..records import (
+    ALT,
+    AND,
+    ANYTHING,
+    CAT,
+    EMPTY,
+    NOTHING,
+    REPEAT,
+    UNKNOWN_TEXT,
+    Arena,
+    Table,
+    Trie,
+)
 from ..toolchain.containers import BYTE_VALUES, MISSING, count_common, first_visit, has_byte, pair
 from ..toolchain.language import kernel
 from ..toolchain.primitives import mix
-from .builder import allow_node, allow_table, recheck, recheck_if_allowed
+from .builder import allow_node, allow_table, are_allowed, recheck, recheck_if_allowed
 from .table_cache import overflows
 from .table_walk import MAX_UNITS
 from .tables import ANY_BYTE, exit_trie, leftover_trie, overlap_trie, table_for, trimmed
 from .trie import LARGE_SUBTREE, entries_below, next_child
 
 _MAX_NESTING = 1000
+_MAX_CROSSINGS = 10_000  # A full walk shares this work between the tokens that are cut alike.
+_CHECKED_ENTRIES = 512  # A larger subtree is seldom allowed whole.
 _TABLE_ENTRIES = 48  # Fewer tokens than this are walked as they are.
 _TABLE_FIRST_BYTES = 8
 _ONE_EXIT_TRIE = 3000  # entries
@@ -61,7 +75,7 @@ def give_up_tables(a: Arena) -> None:
 
 @kernel
 def tables_serve(a: Arena) -> bool:
-    return a.work <= a.builder.work_limit
+    return a.work <= a.builder.work_limit and a.builder.crossings <= _MAX_CROSSINGS
 
 
 @kernel
@@ -77,11 +91,19 @@ def mark_tangled(a: Arena, goal: int) -> None:
 
 
 @kernel
-def note_distance(a: Arena, goal: int, length: int) -> None:
-    """Record that some token leaves `length` bytes of the goal's lexeme to be written."""
-    a.builder.max_distance = max(
-        a.builder.max_distance, plus(length, distance_after_lexeme(a, goal))
-    )
+def is_near(a: Arena, distance: int) -> bool:
+    """Whether the mask is to hold tokens that leave this distance. If so, it is recorded."""
+    distance = plus(distance, a.builder.slack)
+    if distance > a.builder.distance_limit:
+        return False
+    a.builder.max_distance = max(a.builder.max_distance, distance)
+    return True
+
+
+@kernel
+def admits(a: Arena, goal: int, length: int) -> bool:
+    """Like `is_near`, for tokens that leave `length` bytes of the goal's lexeme to be written."""
+    return not a.exact_costs or is_near(a, plus(length, distance_after_lexeme(a, goal)))
 
 
 @kernel
@@ -100,7 +122,7 @@ def follow_set(a: Arena, goal: int, suffix: int) -> int:
     """An expression whose first bytes include all that may start `suffix` or follow the lexeme."""
     if not a.exprs[suffix].nullable:
         return suffix
-    return make_alt(a, suffix, row_first_bytes(a, scan(a, goal, UNKNOWN_TEXT, True)))
+    return first_bytes_of_either(a, suffix, row_first_bytes(a, scan(a, goal, UNKNOWN_TEXT, True)))
 
 
 @kernel
@@ -145,24 +167,43 @@ def allow_row(a: Arena, trie: Trie, node: int, row: int, guard: int) -> None:
         a.builder.visited, mix(hash_of(a, BOUNDARY, trie.address, node), pair(row, guard))
     ):
         return
-    for goal in range(a.rows[row].begin, a.rows[row].end):
-        spend(a, 15)
-        expr, duplicate_filter = body_of(a, goal), a.goals[goal].duplicate_filter
-        if next_child(trie, node, MISSING, a.exprs[expr].first) == MISSING:
-            continue
-        expr = under_guard(a, guard, expr)
-        if duplicate_filter != ANYTHING and is_viable(a, goal, expr, 0, duplicate_filter):
-            allow_head(a, trie, node, goal, expr, duplicate_filter)
-        elif a.rows[row].approximate:
-            recheck_children(a, trie, node, expr, False)
+    a.builder.crossings += 1
+    begin, end = a.rows[row].begin, a.rows[row].end
+    for goal in range(begin, end):
+        if ends_wide(a, body_of(a, goal)):
+            allow_goal(a, trie, node, goal, guard)
+    for goal in range(begin, end):
+        if not ends_wide(a, body_of(a, goal)):
+            allow_goal(a, trie, node, goal, guard)
+
+
+@kernel
+def ends_wide(a: Arena, expr: int) -> bool:
+    """Such lexemes go first, as they allow most of the tokens that a keyword would begin."""
+    return a.exprs[a.exprs[expr].right if a.exprs[expr].kind == CAT else expr].loops
+
+
+@kernel
+def allow_goal(a: Arena, trie: Trie, node: int, goal: int, guard: int) -> None:
+    spend(a, 15)
+    expr, duplicate_filter = body_of(a, goal), a.goals[goal].duplicate_filter
+    if next_child(trie, node, MISSING, a.exprs[expr].first) == MISSING:
+        return
+    expr = under_guard(a, guard, expr)
+    if duplicate_filter != ANYTHING and is_viable(a, goal, expr, 0, duplicate_filter):
+        allow_head(a, trie, node, goal, expr, duplicate_filter)
+    elif a.rows[a.goals[goal].row].approximate:
+        recheck_children(a, trie, node, expr, False)
 
 
 @kernel
 def allow_rest(a: Arena, trie: Trie, node: int, goal: int, expr: int) -> None:
     """Allow the tokens that continue a lexeme that has begun, or that end it here."""
-    if trie.nodes[node].children == 0:
+    below, may_end = trie.nodes[node], a.exprs[expr].may_end
+    is_checked = entries_below(trie, node) <= (LARGE_SUBTREE if may_end else 0)
+    if is_checked and are_allowed(a, trie, below.own_end, below.end):
         return
-    if a.exprs[expr].may_end:
+    if may_end:
         guard = ending_guard(a, goal, expr) if a.exprs[expr].has_lookahead else guard_of(a, goal)
         if guard == ANYTHING or next_child(trie, node, MISSING, a.exprs[guard].first) != MISSING:
             allow_row(a, trie, node, scan(a, goal, UNKNOWN_TEXT, True), guard)
@@ -173,21 +214,31 @@ def allow_rest(a: Arena, trie: Trie, node: int, goal: int, expr: int) -> None:
 @kernel
 def allow_bytewise(a: Arena, trie: Trie, node: int, goal: int, piece: int, suffix: int) -> None:
     """Allow the tokens whose next byte `piece` reads, with no table."""
-    has_lookahead = a.exprs[piece].has_lookahead
     child = next_child(trie, node, MISSING, a.exprs[piece].first)
     while child != MISSING:
         spend(a, 30)
-        rest = make_cat(a, derive(a, piece, trie.labels[child]), suffix)
-        if is_viable(a, goal, rest, 0, NOTHING) if has_lookahead else is_nonempty(a, rest):
-            allow_node(a, trie, child)
-            if a.exprs[rest].has_lookahead:
-                a.builder.max_distance = max(
-                    a.builder.max_distance, guarded_distance_in(a, goal, rest, True)
-                )
-            elif a.exact_costs:
-                note_distance(a, goal, a.exprs[rest].witness)
-            allow_rest(a, trie, child, goal, rest)
+        begin, end = trie.nodes[child].begin, trie.nodes[child].end
+        if end - begin > _CHECKED_ENTRIES or not are_allowed(a, trie, begin, end):
+            allow_child(a, trie, child, goal, piece, suffix)
         child = next_child(trie, node, child, a.exprs[piece].first)
+
+
+@kernel
+def allow_child(a: Arena, trie: Trie, child: int, goal: int, piece: int, suffix: int) -> None:
+    rest = make_cat(a, derive(a, piece, trie.labels[child]), suffix)
+    if not (
+        is_viable(a, goal, rest, 0, NOTHING)
+        if a.exprs[piece].has_lookahead
+        else is_nonempty(a, rest)
+    ):
+        return
+    if not are_allowed(a, trie, trie.nodes[child].begin, trie.nodes[child].own_end) and (
+        is_near(a, guarded_distance_in(a, goal, rest, True))
+        if a.exprs[rest].has_lookahead
+        else admits(a, goal, a.exprs[rest].witness)
+    ):
+        allow_node(a, trie, child)
+    allow_rest(a, trie, child, goal, rest)
 
 
 @kernel
@@ -211,10 +262,10 @@ def allow_lexeme(a: Arena, trie: Trie, node: int, goal: int, expr: int) -> None:
 @kernel
 def allow_whole(a: Arena, trie: Trie, node: int, goal: int, expr: int) -> None:
     """With one table for all that remains of the lexeme."""
-    table = table_for(a, trie, node, expr, NOTHING, follow_set(a, goal, EMPTY) != EMPTY)
-    allow_table(a, table)
-    if a.exact_costs:
-        note_distance(a, goal, table.max_remaining)
+    has_follower = next_first(a, follow_set(a, goal, EMPTY), 0) != BYTE_VALUES
+    table = table_for(a, trie, node, expr, NOTHING, has_follower)
+    if admits(a, goal, table.max_remaining):
+        allow_table(a, table)
     allow_exits(a, table, trie, goal, EMPTY, 0, 0)
 
 
@@ -281,11 +332,10 @@ def allow_excluding(a: Arena, trie: Trie, node: int, goal: int, piece: int, suff
         if is_exclusion(a, a.members[i]):
             rest, excluded = without_member(a, piece, i), a.exprs[a.members[i]].left
             recheck_near(a, trie, node, goal, rest, suffix, excluded)
-            before, a.builder.max_distance = a.builder.max_distance, 0
+            slack = a.builder.slack
+            a.builder.slack = plus(slack, a.exprs[excluded].max_length + 1)
             allow_lexeme(a, trie, node, goal, make_cat(a, rest, suffix))
-            a.builder.max_distance = max(
-                before, plus(a.builder.max_distance, a.exprs[excluded].max_length + 1)
-            )
+            a.builder.slack = slack
             return True
     return False
 
@@ -319,10 +369,9 @@ def allow_counted(a: Arena, trie: Trie, node: int, goal: int, piece: int, suffix
                 allow_whole(a, overlaps, 0, goal, make_cat(a, piece, suffix))
             else:
                 allow_uncounted(a, overlaps, 0, goal, piece, suffix)
-    allow_table(a, trimmed(a, table, high))
-    if a.exact_costs:
-        length = table.max_remaining + text_length(a, piece, False) + text_length(a, suffix, False)
-        note_distance(a, goal, length)
+    length = text_length(a, piece, False) + text_length(a, suffix, False) if a.exact_costs else 0
+    if admits(a, goal, table.max_remaining + length):
+        allow_table(a, trimmed(a, table, high))
     allow_exits(a, table, trie, goal, suffix, low, high)
     return True
 
@@ -333,9 +382,9 @@ def allow_uncounted(a: Arena, trie: Trie, node: int, goal: int, piece: int, suff
     while not a.exprs[piece].loops and a.exprs[left_of(a, suffix)].wide and suffix != EMPTY:
         piece, suffix = make_cat(a, piece, left_of(a, suffix)), right_of(a, suffix)
     table = table_for(a, trie, node, piece, NOTHING, True)
-    allow_table(a, table)
-    if a.exact_costs:
-        note_distance(a, goal, table.max_remaining + text_length(a, suffix, False))
+    length = text_length(a, suffix, False) if a.exact_costs else 0
+    if admits(a, goal, table.max_remaining + length):
+        allow_table(a, table)
     allow_exits(a, table, trie, goal, suffix, 0, 0)
 
 

@@ -12,10 +12,12 @@ from __future__ import annotations
 from ..lexer.derivatives import derive
 from ..lexer.emptiness import text_length
 from ..meter import let_gil_go, spend
-from ..parser.costs import IMPOSSIBLE
+from ..parser.costs import IMPOSSIBLE, plus
+from ..parser.distances import distance_after_lexeme
+from ..parser.guards import guarded_distance_in
 from ..parser.states import advance, end_token, next_bytes_of, push_specials, step
 from ..parser.token_sets import has_token, push_token_goals
-from ..records import DEAD, ROOT, Arena, FlatNode
+from ..records import DEAD, ROOT, Arena, FlatNode, Trie
 from ..toolchain.containers import (
     BYTE_VALUES,
     MISSING,
@@ -30,7 +32,6 @@ from ..toolchain.containers import (
 from ..toolchain.language import I32, Int32s, Record, Ref, Vec, kernel
 from ..toolchain.primitives import count_bits, mix
 from .byte_groups import ASCII, INVALID_UTF8, group_of
-from .from_tables import note_distance
 from .trie import SLOW_PATH
 
 _DENSE_STATES = 4096
@@ -58,7 +59,8 @@ class FullWalk(Record):
     path: Vec[I32]  # by depth: a DFA state
     tokens: Vec[I32]
     next_states: Vec[I32]  # parallel to `tokens`; maybe DEAD, or an approximate state
-    may_sink: bool  # set by a caller that needs no exact next states
+    may_sink: bool  # set by a caller that needs no next state within the builder's distance limit
+    subset: Trie  # of tokens. If a caller fills it, only these are walked
     sink: int  # its DFA state, or 0
     sunk: Map  # the heads that have stood for a subtree
     leaving_groups: Map  # by expression: the groups
@@ -81,6 +83,14 @@ def leaving_groups_of(s: FullWalk, expr: int) -> int:
 
 
 @kernel
+def loop_distance(a: Arena, index: int) -> int:
+    head = a.heads[index]
+    if a.exprs[head.expr].has_lookahead:
+        return guarded_distance_in(a, head.goal, head.expr, True)
+    return plus(text_length(a, head.expr, True), distance_after_lexeme(a, head.goal))
+
+
+@kernel
 def find_looping_head(s: FullWalk, dfa_state: int) -> None:
     a, own = s.arena, s.dfa_states[dfa_state]
     own.leaving_groups = _ALL_GROUPS
@@ -90,7 +100,11 @@ def find_looping_head(s: FullWalk, dfa_state: int) -> None:
         head = a.heads[index]
         if head.goal != ROOT and a.exprs[head.expr].loops and not a.goals[head.goal].captures:
             groups = leaving_groups_of(s, head.expr)
-            if count_bits(groups) < count_bits(own.leaving_groups):
+            is_wider = count_bits(groups) < count_bits(own.leaving_groups)
+            if is_wider and (
+                a.builder.distance_limit == IMPOSSIBLE
+                or loop_distance(a, index) <= a.builder.distance_limit
+            ):
                 own.looping_head = index
                 own.leaving_groups = groups
 
@@ -110,11 +124,7 @@ def enter_sink(s: FullWalk, dfa_state: int) -> int:
     a, own = s.arena, s.dfa_states[dfa_state]
     s.dfa_states[s.sink].next_state = own.next_state
     if a.exact_costs and first_visit(s.sunk, own.looping_head):
-        head = a.heads[own.looping_head]
-        if a.exprs[head.expr].has_lookahead:
-            a.builder.max_distance = IMPOSSIBLE
-        else:
-            note_distance(a, head.goal, text_length(a, head.expr, True))
+        a.builder.max_distance = max(a.builder.max_distance, loop_distance(a, own.looping_head))
     return s.sink
 
 
@@ -146,7 +156,7 @@ def add_dfa_transition(s: FullWalk, dfa_state: int, byte: int) -> int:
 
 @kernel
 def walk_trie(s: FullWalk, max_length: int) -> None:
-    trie, index = s.arena.token_trie.trie, 1
+    trie, index = s.subset if s.subset.nodes.size != 0 else s.arena.token_trie.trie, 1
     size = s.tokens.size
     reserve(Header(s.tokens.address), size + trie.tokens.size + 1, _ITEM_BYTES)
     reserve(Header(s.next_states.address), size + trie.tokens.size + 1, _ITEM_BYTES)
@@ -216,7 +226,7 @@ def full_walk(a: Arena, s: FullWalk, state: int, bytes_only: bool) -> None:
     s.arena = a
     s.dfa_states.resize(_REFUSED + 1)
     s.path.resize(a.token_trie.longest + 1)
-    if s.may_sink and not a.has_token_limits:
+    if s.may_sink and not a.has_token_limits and s.subset.nodes.size == 0:
         add_sink(s)
     push_specials(a, state, s.tokens)
     for i in range(s.tokens.size):

@@ -9,7 +9,7 @@ from ..parser.costs import IMPOSSIBLE
 from ..parser.distances import cost_bound, distance_of
 from ..parser.earley import body_of
 from ..parser.states import advance, push_set_members, push_spelled
-from ..parser.token_sets import has_token, push_token_goals
+from ..parser.token_sets import push_token_goals
 from ..parser.viability import is_viable
 from ..records import ANYTHING, DEAD, NOTHING, ROOT, Arena
 from ..toolchain.containers import MISSING, get, pair, put
@@ -21,15 +21,16 @@ from .builder import (
     allow_token,
     begin_mask,
     intern_mask,
+    is_allowed,
     reset_builder,
     resolve_rechecks,
 )
 from .from_tables import (
     FEW_TABLES,
+    admits,
     allow_head,
     allow_row,
     give_up_tables,
-    note_distance,
     tables_serve,
 )
 from .full_walk import FullWalk, full_walk
@@ -48,10 +49,8 @@ def allow_token_sets(a: Arena, state: int) -> None:
     while a.stack.size > base:
         goal = a.stack.pop()
         dense = a.symbols[a.goals[goal].symbol].token_set
-        if dense != 0:
+        if dense != 0 and admits(a, goal, 0):
             allow_dense(a, dense)
-            if a.exact_costs:
-                note_distance(a, goal, 0)
 
 
 @kernel
@@ -66,14 +65,11 @@ def allow_names_inside(a: Arena, goal: int, expr: int) -> bool:
     if own.has_lookahead or not own.loops or overflows(a.table_cache):
         return False
     table = table_for(a, names, 0, expr, NOTHING, False)
-    if 2 * table.size <= names.tokens.size:
+    if 2 * table.size <= names.tokens.size or not admits(a, goal, table.max_remaining):
         return False
     allow_table(a, table)
-    if a.exact_costs:
-        note_distance(a, goal, table.max_remaining)
-    inside = table.dense.data if table.dense.size != 0 else a.builder.words.data
     for entry in range(names.tokens.size):
-        if not has_token(inside, names.tokens[entry]):
+        if not is_allowed(a, names.tokens[entry]):
             a.builder.recheck.push(names.tokens[entry])
     return True
 
@@ -111,29 +107,51 @@ def allow_simplest_head(a: Arena, state: int) -> None:
 
 
 @kernel
-def mask_from_tables(a: Arena, index: int) -> bool:
-    """Build the mask from token tables. False where they can't give it."""
-    state, trie = a.states[index], a.token_trie.trie
-    a.builder.retries = False
-    a.builder.work_limit = a.work + _MAX_TABLE_WORK
-    if state.drops_space or a.min_token_limit <= _NEAR_LIMIT:
-        return False
-    if state.end - state.begin > _MANY_HEADS:
-        allow_simplest_head(a, index)
-    for i in range(state.begin, state.end):
+def allow_heads(a: Arena, state: int, looping: bool) -> None:
+    """Those inside a looping lexeme, or else the others."""
+    trie = a.token_trie.trie
+    for i in range(a.states[state].begin, a.states[state].end):
         head = a.heads[i]
+        if looping != (head.goal != ROOT and a.exprs[head.expr].loops):
+            continue
         if head.tokens_left <= _NEAR_LIMIT or not tables_serve(a):
             give_up_tables(a)
         elif head.goal == ROOT:
             allow_row(a, trie, 0, head.row, head.expr)
         else:
             allow_head(a, trie, 0, head.goal, head.expr, head.duplicate_filter)
+
+
+@kernel
+def try_tables(a: Arena, index: int) -> bool:
+    state = a.states[index]
+    a.builder.retries = False
+    a.builder.crossings = 0
+    a.builder.work_limit = a.work + _MAX_TABLE_WORK
+    if state.drops_space or a.min_token_limit <= _NEAR_LIMIT:
+        return False
+    if state.end - state.begin > _MANY_HEADS:
+        allow_simplest_head(a, index)
+    allow_heads(a, index, True)
+    allow_heads(a, index, False)
     if not tables_serve(a):
         return False
     resolve_rechecks(a)
     allow_token_sets(a, index)
     allow_names(a, index)
     push_set_members(a, index, a.builder.recheck)
+    return True
+
+
+@kernel
+def mask_from_tables(a: Arena, state: int, distance_limit: int) -> bool:
+    """Build the mask from token tables, but for its rechecks. False where they can't give it."""
+    a.builder.distance_limit = distance_limit
+    a.builder.max_distance = 0
+    while not try_tables(a, state):
+        reset_builder(a)
+        if not a.builder.retries:
+            return False
     return True
 
 
@@ -204,12 +222,8 @@ def make_mask(a: Arena, state: int) -> int:
         )
         return own.mask
     exact_costs = a.exact_costs
-    a.builder.max_distance = 0
-    while not mask_from_tables(a, state):
-        reset_builder(a)
-        if not a.builder.retries:
-            mask_from_full_walk(a, state)
-            break
+    if not mask_from_tables(a, state, IMPOSSIBLE):
+        mask_from_full_walk(a, state)
     run_rechecks(a, state)
     for i in range(a.token_trie.end_tokens.size if a.states[state].accepting else 0):
         allow_token(a, a.token_trie.end_tokens[i])

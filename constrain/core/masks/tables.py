@@ -21,7 +21,7 @@ from .trie import add_entry, build_trie
 ANY_BYTE = 256  # asks for all of a table's exits
 SUFFIX_WORK = 150  # for each entry of a new trie
 _OUTSIDE = 255
-_WORD_BITS = 0xFFFFFFFF
+WORD_BITS = 0xFFFFFFFF
 _SPARSE_WORDS = 96
 _MAX_LISTED_TOKENS = 2048
 
@@ -44,7 +44,7 @@ def sparsify(table: Table) -> None:
     used = 0
     for i in range(table.dense.size):
         used += table.dense[i] != 0
-        table.size += count_bits(table.dense[i] & _WORD_BITS)
+        table.size += count_bits(table.dense[i] & WORD_BITS)
     if used <= _SPARSE_WORDS:
         for i in range(table.dense.size):
             if table.dense[i] != 0:

@@ -15,24 +15,56 @@ from ..records import ANYTHING, NOTHING, ROOT, Arena
 from ..toolchain.containers import MISSING, add_bytes, clear, first_visit, get, pair, put
 from ..toolchain.language import kernel
 from ..toolchain.primitives import combine, fill_bytes, mix
+from .dominance import dominates
 from .moves import find_moves
 from .seen_values import REPEATED, enter_rule, leave_rule, remember_text
 
 NO_ROW = 0  # the row with no goal, which does not accept
 _SET_BYTES = 32
+_RIVALS = 8  # A new item is compared with so many of its position.
+_DROPPED = -1  # in place of an item's origin
+
+
+@kernel
+def is_dominated(a: Arena, other: int, list_state: int, origin: int, seen: int) -> bool:
+    """By `other` or an earlier item of its position. Those that it dominates are dropped."""
+    open_from = a.row_begin if a.row_is_open else a.goals.size
+    for _ in range(_RIVALS if origin < open_from else 0):
+        if other == MISSING:
+            break
+        rival = a.row_items[other]
+        is_alike = rival.list_state == list_state and rival.seen == seen
+        if is_alike and _DROPPED != rival.origin < open_from:
+            if dominates(a, rival.origin, origin):
+                a.row_is_ambiguous = True
+                return True
+            if dominates(a, origin, rival.origin):
+                a.row_is_ambiguous = True
+                rival.origin = _DROPPED
+        other = rival.sibling
+    return False
 
 
 @kernel
 def add_item(a: Arena, position: int, list_state: int, origin: int, seen: int) -> None:
     spend(a, 40)
-    if first_visit(
-        a.agenda_seen, hash_of(a, AGENDA, pair(position, list_state), pair(origin, seen))
-    ):
-        item = a.agenda[a.agenda.add()]
-        item.position = position
-        item.list_state = list_state
-        item.origin = origin
-        item.seen = seen
+    key = hash_of(a, AGENDA, pair(position, list_state), pair(origin, seen))
+    if not first_visit(a.agenda_seen, key):
+        return
+    last = a.positions[position].last_item
+    if last >= a.row_items.size or a.row_items[last].position != position:
+        last = MISSING
+    elif is_dominated(a, last, list_state, origin, seen):
+        return
+    index = a.row_items.add()
+    item = a.row_items[index]
+    item.position = position
+    item.list_state = list_state
+    item.origin = origin
+    item.seen = seen
+    item.sibling = last
+    a.positions[position].last_item = index
+    a.agenda.push(index)
 
 
 @kernel
@@ -126,6 +158,14 @@ def discard_row(a: Arena) -> None:
 
 
 @kernel
+def clear_agenda(a: Arena) -> None:
+    a.agenda.size = 0
+    a.row_items.size = 0
+    a.row_is_ambiguous = False
+    clear(a.agenda_seen)
+
+
+@kernel
 def close_row(a: Arena) -> int:
     """Predict and complete until the agenda is empty, and intern the row."""
     index = a.rows.add()
@@ -134,12 +174,12 @@ def close_row(a: Arena) -> int:
     a.row_begin = a.goals.size
     a.row_hash = 0
     while a.agenda.size > 0:
-        item = a.agenda[a.agenda.size - 1]
-        position, list_state, origin, seen = item.position, item.list_state, item.origin, item.seen
-        a.agenda.size -= 1
-        expand(a, position, list_state, origin, seen)
-    clear(a.agenda_seen)
+        item = a.row_items[a.agenda.pop()]
+        if item.origin != _DROPPED:
+            expand(a, item.position, item.list_state, item.origin, item.seen)
     row = a.rows[index]
+    row.ambiguous = a.row_is_ambiguous
+    clear_agenda(a)
     key = hash_of(a, ROW, a.row_hash, row.accepting)
     found = get(a.memo, key)
     if found != MISSING:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ..hash_tags import GUARDED_DISTANCE
 from ..lexer.expressions import hash_of
 from ..meter import spend
-from ..records import ROOT, Arena
+from ..records import NOTHING, ROOT, Arena
 from ..toolchain.containers import (
     MISSING,
     Map,
@@ -25,6 +25,8 @@ from ..toolchain.containers import (
 from ..toolchain.language import I32, Record, Vec, kernel
 from .costs import IMPOSSIBLE, plus, spare_of
 from .summaries import lexeme_outcomes, outcomes_from
+
+_SLOTS = 4
 
 
 class PathNode(Record):
@@ -53,9 +55,26 @@ def add_path_node(c: GuardSearch, goal: int, guard: int, cost: int, parent: int)
 
 @kernel
 def known_distance(a: Arena, goal: int, guard: int) -> int:
-    if goal == ROOT:
+    if goal == ROOT or guard == NOTHING:
         return 0 if a.exprs[guard].nullable else IMPOSSIBLE
-    return get(a.memo, hash_of(a, GUARDED_DISTANCE, goal, guard))
+    for index in range(_SLOTS * goal, min(_SLOTS * (goal + 1), a.goal_distances.size)):
+        slot = a.goal_distances[index]
+        if slot.key == guard or slot.key == NOTHING:
+            return slot.value - 1
+    is_full = _SLOTS * goal < a.goal_distances.size
+    return get(a.memo, hash_of(a, GUARDED_DISTANCE, goal, guard)) if is_full else MISSING
+
+
+@kernel
+def store_distance(a: Arena, goal: int, guard: int, distance: int) -> None:
+    a.goal_distances.resize(max(a.goal_distances.size, _SLOTS * (goal + 1)))
+    for index in range(_SLOTS * goal, _SLOTS * (goal + 1)):
+        slot = a.goal_distances[index]
+        if slot.key == guard or slot.key == NOTHING:
+            slot.key = guard
+            slot.value = distance + 1
+            return
+    put(a.memo, hash_of(a, GUARDED_DISTANCE, goal, guard), distance)
 
 
 @kernel
@@ -94,10 +113,10 @@ def search_row(a: Arena, c: GuardSearch, goal: int, guard: int) -> None:
                 best, last = plus(node.cost, rest), node.parent
     c.open.size = 0
     if c.pending.size == pending:
-        put(a.memo, hash_of(a, GUARDED_DISTANCE, goal, guard), best)
+        store_distance(a, goal, guard, best)
         while last != MISSING:
             node = c.nodes[last]
-            put(a.memo, hash_of(a, GUARDED_DISTANCE, node.goal, node.guard), best - node.cost)
+            store_distance(a, node.goal, node.guard, best - node.cost)
             last = node.parent
 
 

@@ -11,10 +11,10 @@ from ..hash_tags import HEADS, SCAN, STEP
 from ..lexer.derivatives import OF_NAME, derive, derive_marked, next_first, under_guard
 from ..lexer.emptiness import text_length
 from ..lexer.expressions import (
+    first_bytes_of_either,
     hash_of,
     left_of,
     make_cat,
-    make_group,
     make_repeat,
     new_stamp,
     right_of,
@@ -22,7 +22,6 @@ from ..lexer.expressions import (
 from ..meter import spend
 from ..opcodes import UNBOUNDED
 from ..records import (
-    ALT,
     ANYTHING,
     DEAD,
     EMPTY,
@@ -36,6 +35,7 @@ from ..records import (
 from ..toolchain.containers import BYTE_VALUES, MISSING, get, has_byte, pair, put
 from ..toolchain.language import I32, Bytes, Vec, kernel
 from ..toolchain.primitives import combine, copy_bytes, mix
+from .dominance import dominates
 from .earley import NO_ROW, close_row, resume, row_first_bytes, scan
 from .seen_values import extend
 from .token_sets import push_token_goals, takes_token
@@ -96,6 +96,7 @@ def read_byte(
         ):
             return
         wanted.stamp = a.step_stamp
+        a.step_ambiguous |= a.rows[wanted.row].ambiguous
         add_head(a, NO_ROW, goal, rest, text, duplicate_filter, tokens_left)
     if a.exprs[rest].may_end:
         add_ending(a, goal, ending_guard(a, goal, rest), text, duplicate_filter)
@@ -145,10 +146,37 @@ def end_lexemes(a: Arena) -> None:
 
 
 @kernel
+def supersedes(a: Arena, big: int, small: int) -> bool:
+    """Of two heads that dominate each other, the one with the older goal stays."""
+    one, other = a.heads[big], a.heads[small]
+    if one.expr != other.expr or one.goal == other.goal or one.tokens_left != other.tokens_left:
+        return False
+    ours, theirs = a.goals[one.goal], a.goals[other.goal]
+    if ours.symbol != theirs.symbol or ours.captures or theirs.captures:
+        return False
+    return dominates(a, one.goal, other.goal) and (
+        one.goal < other.goal or not dominates(a, other.goal, one.goal)
+    )
+
+
+@kernel
+def drop_dominated_heads(a: Arena) -> None:
+    """Call before the step's lexemes are ended, while all its heads are inside one."""
+    for index in range(a.heads.size - 1, a.step_begin - 1, -1):
+        spend(a, 3 * (a.heads.size - a.step_begin))
+        for other in range(a.step_begin, a.heads.size):
+            if supersedes(a, other, index):
+                move_head(a, index, a.heads.size - 1)
+                a.heads.size -= 1
+                break
+
+
+@kernel
 def feed_byte(a: Arena, begin: int, end: int, byte: int) -> None:
     """Append the successors of `heads[begin:end]` after `byte`."""
     a.step_stamp = new_stamp(a)
     a.step_begin = a.heads.size
+    a.step_ambiguous = False
     for index in range(begin, end):
         old = a.heads[index]
         if old.goal != ROOT:
@@ -162,6 +190,8 @@ def feed_byte(a: Arena, begin: int, end: int, byte: int) -> None:
                 read_byte(
                     a, goal, expr, 0, a.goals[goal].duplicate_filter, symbol.token_limit, byte
                 )
+    if a.step_ambiguous:
+        drop_dominated_heads(a)
     end_lexemes(a)
 
 
@@ -405,8 +435,9 @@ def next_bytes_of(a: Arena, state: int) -> int:
     """An expression whose first bytes include every byte that may come next."""
     if a.states[state].drops_space:
         return ANYTHING
-    base = a.stack.size
+    union = NOTHING
     for index in range(a.states[state].begin, a.states[state].end):
         head = a.heads[index]
-        a.stack.push(row_first_bytes(a, head.row) if head.goal == ROOT else head.expr)
-    return make_group(a, ALT, base)
+        own = row_first_bytes(a, head.row) if head.goal == ROOT else head.expr
+        union = first_bytes_of_either(a, union, own)
+    return union

@@ -19,6 +19,7 @@ from ..toolchain.containers import (
     MISSING,
     Map,
     Slot,
+    clear,
     first_visit,
     get,
     heap_pop,
@@ -60,7 +61,7 @@ def add_rest(c: LexemeSearch, rest: int, length: int) -> None:
 def lexeme_outcomes(a: Arena, expr: int, guard: int, begun: bool) -> int:
     """The outcomes of `expr`, in a lexeme that ends in `guard`. Unless `begun`, a byte is read."""
     key = hash_of(a, LEXEME_OUTCOMES, pair(expr, begun), guard)
-    found = get(a.memo, key)
+    found = get(a.guard_memo, key)
     if found != MISSING:
         return found
     c, found, index = LexemeSearch(), 0, 0
@@ -84,13 +85,15 @@ def lexeme_outcomes(a: Arena, expr: int, guard: int, begun: bool) -> int:
                 add_rest(c, after, length + 1)
             byte = next_first(a, rest, next_class(a, rest, byte))
     c.free()
-    return put(a.memo, key, found if widest == IMPOSSIBLE else new_outcome(a, guard, widest, found))
+    return put(
+        a.guard_memo, key, found if widest == IMPOSSIBLE else new_outcome(a, guard, widest, found)
+    )
 
 
 @kernel
 def relax(a: Arena, key: int, value: int) -> bool:
-    before = get(a.memo, key)
-    return (before == MISSING or value < before) and put(a.memo, key, value) == value
+    before = get(a.least_costs, key)
+    return (before == MISSING or value < before) and put(a.least_costs, key, value) == value
 
 
 @kernel
@@ -115,9 +118,9 @@ def add_fact(a: Arena, summary: int, position: int, list_state: int, guard: int,
 def summary_of(a: Arena, position: int, list_state: int, guard: int) -> int:
     """Find or start a summary. It is complete once `a.open_facts` is empty."""
     key = hash_of(a, SUMMARY, pair(position, list_state), guard)
-    summary = get(a.memo, key)
+    summary = get(a.guard_memo, key)
     if summary == MISSING or a.summaries[summary].abandoned:
-        summary = put(a.memo, key, a.summaries.add())
+        summary = put(a.guard_memo, key, a.summaries.add())
         a.summaries[summary].unguarded_cost = IMPOSSIBLE
         add_fact(a, summary, position, list_state, guard, 0)
     return summary
@@ -186,6 +189,7 @@ def outcomes_from(a: Arena, position: int, list_state: int, guard: int) -> int:
     while a.open_facts.size > 0:
         work_on_fact(a, heap_pop(a.open_facts))
     a.facts.size = 0
+    clear(a.least_costs)
     a.settled_summaries = a.summaries.size
     return a.summaries[summary].outcomes
 
@@ -198,3 +202,4 @@ def abandon_summaries(a: Arena) -> None:
     a.settled_summaries = a.summaries.size
     a.open_facts.size = 0
     a.facts.size = 0
+    clear(a.least_costs)

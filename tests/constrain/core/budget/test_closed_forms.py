@@ -4,10 +4,12 @@ import json
 import random
 import re
 
+import jsonschema
 import pytest
 
 from constrain import JsonSchema, Regex
 from constrain.runtime.cursor import Cursor
+from constrain.runtime.meter import Meter
 from tests.constrain.core.budget.test_budget import least_budget
 from tests.constrain.core.random_cases import next_token
 from tests.support import allowed_tokens, random_walk, seeds, vocabulary_of
@@ -99,3 +101,36 @@ def test_nested_counts_end_in_time_and_agree_with_re(seeds):
         for _ in range(30):
             text = "".join(rng.choices("aaaé \n", k=rng.randrange(10)))
             assert Regex(pattern).matches(text) == bool(re.fullmatch(pattern, text)), pattern
+
+
+@pytest.mark.parametrize("joint", [r"\n?", r"\n", ""])
+def test_long_nested_counts_are_priced_with_little_work(joint):
+    pattern = f"(?:(?:[a-z]{{43,60}}{joint}){{31,50}} ?){{1,8}}"
+    vocabulary = vocabulary_of(*WORDS, b"a" * 16, b"a\n")
+    compiled, rng = Regex(pattern).compile(vocabulary), random.Random(0)
+    budget = least_budget(compiled) + 5
+    matcher = compiled.matcher(budget)
+    with Meter(patience=0.003):  # in units of work, not of time
+        tokens = random_walk(matcher, rng)
+    assert len(tokens) < budget and compiled.constraint.matches(vocabulary.decode(tokens).decode())
+
+
+@seeds(10, 500)
+def test_a_wide_object_in_any_order_ends_in_time(seeds):
+    vocabulary = vocabulary_of(*WORDS, b'"k', b'"k1', b'":0', b"0}")
+    for seed in seeds:
+        rng = random.Random(seed)
+        keys = [f"k{index}" for index in range(80)]
+        schema = {
+            "type": "object",
+            "properties": {key: {"type": "integer"} for key in keys},
+            "required": rng.sample(keys, rng.randrange(4)),
+            "minProperties": rng.randrange(4),
+            "maxProperties": rng.randint(4, 6),
+            "additionalProperties": False,
+        }
+        compiled = JsonSchema(schema, property_order="any", whitespace="compact").compile(vocabulary)
+        budget = least_budget(compiled) + rng.choice((0, 1, 4, 12))
+        tokens = random_walk(compiled.matcher(budget), rng)
+        assert len(tokens) < budget
+        jsonschema.validate(json.loads(vocabulary.decode(tokens)), schema)

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from constrain import Choice, ConstraintError, Gbnf, JsonSchema, Lark, Regex
+from constrain.frontends.compose.free_text import text_without
 from constrain.ir.expressions import byte_range, literal, repeat
 from constrain.ir.rules import Graph, Lexeme, TokenSet, sequence
 from constrain.runtime.constraint import Constraint
@@ -118,3 +119,12 @@ def test_a_lexeme_can_take_special_tokens_as_their_names():
     seven = Symbols(Lexeme(repeat(byte_range(32, 126), 0, 7), takes_specials=True))
     assert {THINK, CLOSE} & set(mask_after(seven)) == {THINK}
     assert mask_after(seven, THINK) == [END]
+
+
+def test_free_text_takes_every_name_that_fits_and_those_that_leave_it():
+    free = Lexeme(text_without(("</think>",)), takes_specials=True)
+    thought = Symbols(sequence(free, Lexeme(literal(b"</think>")), Lexeme(literal(b"a"))))
+    for before in ((), (ord("x"),), (THINK, ord("<"))):
+        assert {THINK, CLOSE} <= set(mask_after(thought, *before))
+    assert mask_after(thought, THINK, CLOSE) == [ord("a")]
+    assert CLOSE not in mask_after(Symbols(free), ord("x"))
