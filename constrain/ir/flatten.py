@@ -154,11 +154,18 @@ class _Writer:
                 words += (value(member), required)
         else:
             edges: list[int] = []
+            last = max(rule.finals, default=0)
             for source, symbol, target in rule.edges:
-                edges += (source, values[symbol] if symbol in values else value(symbol), target)
-            states = 1 + max(0, 0, *rule.finals, *edges[::3], *edges[2::3])
-            words = [op.GRAPH, rule.role, min(rule.spare, op.UNBOUNDED), states, len(rule.finals)]
-            words += (*rule.finals, len(rule.edges), *edges)
+                number = values.get(symbol)
+                edges += (source, value(symbol) if number is None else number, target)
+                if source > last:
+                    last = source
+                if target > last:
+                    last = target
+            spare = min(rule.spare, op.UNBOUNDED)
+            words = [op.GRAPH, rule.role, spare, last + 1, len(rule.finals), *rule.finals]
+            words.append(len(rule.edges))
+            words += edges
         self.code += words
 
 

@@ -47,6 +47,13 @@ def _inner_nodes(body: Tree) -> list[Any]:
     return found
 
 
+def _unwrapped(node: Any) -> Tree:
+    """A terminal's node, less the layers that only hold it."""
+    while len(node.children) == 1 and node.data in ("value", "expansion", "expansions"):
+        node = node.children[0]
+    return node
+
+
 def transform(body: Tree, combine: Callable[[Tree, list[Any]], Value]) -> Value:
     """From the leaves up, without recursion, and in the order of Lark's own transformers."""
     done: dict[int, Value] = {}
@@ -113,16 +120,18 @@ class Definitions:
             needs[key] = keys = []
             for part in [self._referred(node)] if node.data == "reference" else node.children:
                 if isinstance(part, Tree):
-                    nodes[id(part)] = part
-                    keys.append(id(part))
+                    inner = _unwrapped(part)
+                    nodes[id(inner)] = inner
+                    keys.append(id(inner))
             return keys
 
         for name, definition in self._loaded.items():
             if not definition.is_term or definition.tree is None:
                 continue
             self._place = self.places[name]
-            nodes[id(definition.tree)] = definition.tree
-            for key in postorder([id(definition.tree)], inputs, seen):
+            top = _unwrapped(definition.tree)
+            nodes[id(top)] = top
+            for key in postorder([id(top)], inputs, seen):
                 if not all(map(patterns.__contains__, needs[key])):
                     reason = f"the terminal {name} holds itself"
                     hint = "write it as a rule, in lower case"
@@ -132,7 +141,7 @@ class Definitions:
                 length += len(pattern.value) * is_new
                 if max(length, len(pattern.value)) > MAX_PATTERN_CHARACTERS:
                     raise self._too_long()
-            yield TerminalDef(name, patterns[id(definition.tree)], definition.options)
+            yield TerminalDef(name, patterns[id(top)], definition.options)
 
     def _too_long(self) -> Exception:
         reason = (
@@ -159,7 +168,7 @@ class Definitions:
 
     def _pattern(self, node: Tree, patterns: dict[int, Pattern]) -> Pattern:
         if node.data == "reference":
-            return patterns[id(self._referred(node))]
+            return patterns[id(_unwrapped(self._referred(node)))]
         if node.data in ("literal", "range"):
             return self._literal(node)
         if node.data in ("alias", "template_usage"):
@@ -167,9 +176,7 @@ class Definitions:
             raise self.source.refusal(self._place, reason, hint)
         if node.data == "expr":
             self.counts(node, self._place)
-        if len(node.children) == 1 and node.data in ("value", "expansion", "expansions"):
-            return patterns[id(node.children[0])]
-        parts = [patterns[id(c)] if isinstance(c, Tree) else c for c in node.children]
+        parts = [patterns[id(_unwrapped(c))] if isinstance(c, Tree) else c for c in node.children]
         if sum(len(part.value) for part in parts) > MAX_PATTERN_CHARACTERS:
             raise self._too_long()
         try:

@@ -30,12 +30,13 @@ ALL_BYTES = 2**256 - 1
 END = 2**256
 
 State: TypeAlias = tuple[Expr, list[tuple[Expr, int]]]  # as `expressions.automaton` takes it
+_PlainTraits: TypeAlias = tuple[int, bool, bool]  # `Traits`, but quicker to make
 
 _MOST_UNDECIDED_BYTES = 64
 _MOST_GUARD_STATES = 100
 _parts_of = operator.attrgetter("parts")
-_is_guarded = operator.attrgetter("guarded")
-_CLOSING = (op.CLOSED, op.INTERSECTION, op.COMPLEMENT)
+_is_guarded = operator.itemgetter(2)
+_CLOSING = (op.CLOSED, op.COMPLEMENT)
 
 
 class Traits(NamedTuple):
@@ -68,36 +69,37 @@ def bare(expr: Expr) -> Expr:
 @functools.lru_cache(maxsize=2048)
 def traits(expr: Expr) -> Traits:
     expr = bare(expr)
-    return fold(expr, _parts_of, _traits) if expr.parts else _traits(expr, [])
+    return Traits._make(fold(expr, _parts_of, _traits) if expr.parts else _traits(expr, []))
 
 
-def _traits(expr: Expr, parts: list[Traits]) -> Traits:
+def _traits(expr: Expr, parts: list[_PlainTraits]) -> _PlainTraits:
     opcode = expr.opcode
+    if opcode == op.LITERAL:
+        return 1 << expr.data[0] if expr.data else 0, not expr.data, False
+    if opcode == op.BYTES:
+        return int.from_bytes(expr.data, "little"), False, False
     if opcode == op.FRAGMENT:  # Large and much used, like a Unicode class, so worth the cache.
         return traits(expr)
-    if opcode == op.LITERAL:
-        return Traits(1 << expr.data[0] if expr.data else 0, not expr.data, False)
-    if opcode == op.BYTES:
-        return Traits(int.from_bytes(expr.data, "little"), False, False)
     if opcode == op.LOOKAHEAD:
-        return Traits(0, True, True)
+        return 0, True, True
     if opcode == op.QUOTE:
-        return Traits(ALL_BYTES, False, False)
-    guarded = opcode not in _CLOSING and any(map(_is_guarded, parts))
+        return ALL_BYTES, False, False
     if opcode == op.INTERSECTION:
-        first = functools.reduce(int.__and__, (part.first for part in parts), ALL_BYTES)
-        return Traits(first, all(part.may_be_empty for part in parts), False)
-    if opcode in (op.COMPLEMENT, op.MULTIPLE):
-        return Traits(ALL_BYTES, True, guarded)
+        first = functools.reduce(int.__and__, (first for first, _, _ in parts), ALL_BYTES)
+        return first, all(is_empty for _, is_empty, _ in parts), False
+    guarded = opcode not in _CLOSING and any(map(_is_guarded, parts))
+    if opcode == op.COMPLEMENT or opcode == op.MULTIPLE:
+        return ALL_BYTES, True, guarded
     if opcode == op.AUTOMATON:
         parts = parts[: 1 + len(expr.data[0])]  # The first state's exit and labels.
     first, may_be_empty = 0, opcode == op.CONCAT or (opcode == op.REPEAT and not expr.data[0])
-    for part in parts:
-        first |= part.first
-        if opcode == op.CONCAT and not part.may_be_empty:
-            return Traits(first, False, guarded)
-        may_be_empty |= part.may_be_empty
-    return Traits(first, parts[0].may_be_empty if opcode == op.AUTOMATON else may_be_empty, guarded)
+    for own_first, is_empty, _ in parts:
+        first |= own_first
+        if is_empty:
+            may_be_empty = True
+        elif opcode == op.CONCAT:
+            return first, False, guarded
+    return first, parts[0][1] if opcode == op.AUTOMATON else may_be_empty, guarded
 
 
 def terminal(expr: Expr, ignored: Expr | None, guard: Expr) -> tree.Node:

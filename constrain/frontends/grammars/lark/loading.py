@@ -146,6 +146,8 @@ class Loader(GrammarBuilder):
             if cause := _first_syntax_error(error, callers_error):
                 raise self._syntax_error(error, cause) from None
             raise source.refusal(self._place, str(error).rstrip("."), "correct it") from None
+        finally:
+            self.import_paths = []  # They refer to this, so its trees would wait for the collector.
 
     @property
     def definitions(self) -> dict[str, Definition]:

@@ -122,12 +122,15 @@ class _Parser:
         if depth > _MAX_NESTING:
             raise _Unusual
         branches: list[Any] = []
-        while not branches or self.skip("bar"):
+        while True:
             branch = Tree("expansion", self.items(depth))
-            if self.skip("->"):
+            if self.kinds[self.at] == "->":
+                self.at += 1
                 branch = Tree("alias", [branch, NonTerminal(self.token("RULE").value)])
             branches.append(branch)
-        return Tree("expansions", branches)
+            if self.kinds[self.at] != "bar":
+                return Tree("expansions", branches)
+            self.at += 1
 
     def items(self, depth: int) -> list[Any]:
         items: list[Any] = []
