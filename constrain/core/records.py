@@ -268,6 +268,7 @@ class Goal(Record):
     symbol: I32
     row: I32
     entry_values: I32  # the seen values that a rule starts with
+    positions: I32  # a bit for each waiter's position, modulo 31
     first_waiter: I32
     next_same_rule: I32  # the row's goal for the same rule with other entry values
     next_row: I32  # once known

@@ -20,7 +20,8 @@ from pathlib import Path
 from tests.benchmarks.paired import markdown
 
 DATA = Path(__file__).parents[3] / "shared" / "data" / "tool-calls.jsonl"
-MARKERS = ["<tool_call>", "</tool_call>"]  # Special tokens, as in the models that write them.
+# A special token, as llguidance needs. It takes the closing marker only as text.
+MARKER = "<tool_call>"
 TITLES = {"constrain": "constrain", "xgrammar": "XGrammar", "guidance": "llguidance"}
 
 
@@ -35,7 +36,7 @@ def write_model(folder):
     converter = TikTokenConverter(
         vocab_file=str(package_file("llama_models", "llama3/tokenizer.model")),
         pattern=encoding._pat_str,
-        extra_special_tokens=[*encoding._special_tokens][:-2] + MARKERS,
+        extra_special_tokens=[*[*encoding._special_tokens][:-1], MARKER],
     )
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=converter.converted(), eos_token="<|eot_id|>"
@@ -100,23 +101,31 @@ def measure(backend, folder, count):
         began = time.perf_counter()
         try:
             request = server.ready(server.submit(params))
-        except (ValueError, RuntimeError):
+        except (ValueError, RuntimeError) as error:
+            print(backend, "refuses:", error, file=sys.stderr)
             refused += 1
             continue
         server.masks([request])
         firsts.append(time.perf_counter() - began)
         running.append((request, [*server.encode(text), server.tokenizer.eos_token_id]))
-    spent = masks = 0
+    masking = accepting = masks = 0
     while running:
+        requests = {request.request_id: request for request, _ in running}
+        names, began = list(requests), time.perf_counter()
+        server.manager.grammar_bitmask(requests, names, {})
+        masking += time.perf_counter() - began
+        steps = [(request, [tokens.pop(0)]) for request, tokens in running]
+        for request, token in steps:
+            request.append_output_token_ids(token)
         began = time.perf_counter()
-        server.masks([request for request, _ in running])
-        taken = [server.commit(request, [tokens.pop(0)]) for request, tokens in running]
-        spent += time.perf_counter() - began
+        taken = [server.manager.accept_tokens(request, token) for request, token in steps]
+        accepting += time.perf_counter() - began
         refused += taken.count(False)
         masks += len(running)
         running = [pair for pair, fits in zip(running, taken, strict=True) if fits and pair[1]]
     return [
-        spent / masks * 1e6,
+        masking / masks * 1e6,
+        accepting / masks * 1e6,
         statistics.median(firsts) * 1e3,
         statistics.mean(firsts) * 1e3,
         refused,
@@ -151,7 +160,7 @@ def main():
         ]
         for backend, own in figures.items()
     ]
-    columns = ["A mask and an accept, mean µs", "To the first mask, median ms", "mean"]
+    columns = ["A mask, mean µs", "An accept", "To the first mask, median ms", "mean"]
     print(markdown([f"{args.requests} requests", *columns, "Refused"], rows))
 
 

@@ -17,7 +17,6 @@ from ..hash_tags import BOUNDARY, TABLE
 from ..lexer.derivatives import decrement_repeat, derive, next_first, under_guard
 from ..lexer.emptiness import is_nonempty, text_length
 from ..lexer.expressions import (
-    first_bytes_of_either,
     hash_of,
     is_exclusion,
     left_of,
@@ -48,7 +47,8 @@ from ..records import (
 from ..toolchain.containers import BYTE_VALUES, MISSING, count_common, first_visit, has_byte, pair
 from ..toolchain.language import kernel
 from ..toolchain.primitives import mix
-from .builder import allow_node, allow_table, are_allowed, recheck, recheck_if_allowed
+from .builder import allow_node, allow_table, are_allowed, recheck
+from .exceptions import follow_set, recheck_children, recheck_near
 from .table_cache import overflows
 from .table_walk import MAX_UNITS
 from .tables import ANY_BYTE, exit_trie, leftover_trie, overlap_trie, table_for, trimmed
@@ -107,49 +107,6 @@ def admits(a: Arena, goal: int, length: int) -> bool:
 
 
 @kernel
-def recheck_children(a: Arena, trie: Trie, node: int, expr: int, if_allowed: bool) -> None:
-    child = next_child(trie, node, MISSING, a.exprs[expr].first)
-    while child != MISSING:
-        if if_allowed:
-            recheck_if_allowed(a, trie, trie.nodes[child].begin, trie.nodes[child].end)
-        else:
-            recheck(a, trie, trie.nodes[child].begin, trie.nodes[child].end)
-        child = next_child(trie, node, child, a.exprs[expr].first)
-
-
-@kernel
-def follow_set(a: Arena, goal: int, suffix: int) -> int:
-    """An expression whose first bytes include all that may start `suffix` or follow the lexeme."""
-    if not a.exprs[suffix].nullable:
-        return suffix
-    return first_bytes_of_either(a, suffix, row_first_bytes(a, scan(a, goal, UNKNOWN_TEXT, True)))
-
-
-@kernel
-def recheck_near(
-    a: Arena, trie: Trie, node: int, goal: int, expr: int, suffix: int, excluded: int
-) -> None:
-    """Recheck the tokens on which `expr` may differ from `expr` less the finite set `excluded`."""
-    if a.exprs[excluded].kind == ALT:
-        for i in range(a.exprs[excluded].low, a.exprs[excluded].high):
-            recheck_near(a, trie, node, goal, expr, suffix, a.members[i])
-        return
-    if a.exprs[excluded].nullable and a.exprs[expr].nullable and trie.nodes[node].children != 0:
-        recheck_children(a, trie, node, follow_set(a, goal, suffix), True)
-    child = next_child(trie, node, MISSING, a.exprs[excluded].first)
-    while child != MISSING:
-        spend(a, 30)
-        byte = trie.labels[child]
-        rest = derive(a, expr, byte)
-        if rest != NOTHING:
-            if not a.exprs[rest].infinite:
-                recheck(a, trie, trie.nodes[child].begin, trie.nodes[child].own_end)
-            if trie.nodes[child].children != 0:
-                recheck_near(a, trie, child, goal, rest, suffix, derive(a, excluded, byte))
-        child = next_child(trie, node, child, a.exprs[excluded].first)
-
-
-@kernel
 def allow_head(
     a: Arena, trie: Trie, node: int, goal: int, expr: int, duplicate_filter: int
 ) -> None:
@@ -197,11 +154,19 @@ def allow_goal(a: Arena, trie: Trie, node: int, goal: int, guard: int) -> None:
 
 
 @kernel
+def is_covered(a: Arena, trie: Trie, begin: int, end: int, most: int) -> bool:
+    """Like `are_allowed`, but False without a look where that seldom pays."""
+    pays = end - begin <= most and (a.builder.bases.size != 0 or a.guarded)
+    return pays and are_allowed(a, trie, begin, end)
+
+
+@kernel
 def allow_rest(a: Arena, trie: Trie, node: int, goal: int, expr: int) -> None:
     """Allow the tokens that continue a lexeme that has begun, or that end it here."""
     below, may_end = trie.nodes[node], a.exprs[expr].may_end
-    is_checked = entries_below(trie, node) <= (LARGE_SUBTREE if may_end else 0)
-    if is_checked and are_allowed(a, trie, below.own_end, below.end):
+    if below.children == 0 or is_covered(
+        a, trie, below.own_end, below.end, may_end * LARGE_SUBTREE
+    ):
         return
     if may_end:
         guard = ending_guard(a, goal, expr) if a.exprs[expr].has_lookahead else guard_of(a, goal)
@@ -218,7 +183,7 @@ def allow_bytewise(a: Arena, trie: Trie, node: int, goal: int, piece: int, suffi
     while child != MISSING:
         spend(a, 30)
         begin, end = trie.nodes[child].begin, trie.nodes[child].end
-        if end - begin > _CHECKED_ENTRIES or not are_allowed(a, trie, begin, end):
+        if not is_covered(a, trie, begin, end, _CHECKED_ENTRIES):
             allow_child(a, trie, child, goal, piece, suffix)
         child = next_child(trie, node, child, a.exprs[piece].first)
 
@@ -232,7 +197,8 @@ def allow_child(a: Arena, trie: Trie, child: int, goal: int, piece: int, suffix:
         else is_nonempty(a, rest)
     ):
         return
-    if not are_allowed(a, trie, trie.nodes[child].begin, trie.nodes[child].own_end) and (
+    own = trie.nodes[child]
+    if not (a.exact_costs and are_allowed(a, trie, own.begin, own.own_end)) and (
         is_near(a, guarded_distance_in(a, goal, rest, True))
         if a.exprs[rest].has_lookahead
         else admits(a, goal, a.exprs[rest].witness)

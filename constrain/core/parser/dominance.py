@@ -51,7 +51,7 @@ def has_twin(a: Arena, goal: int, index: int, depth: int, limit: int) -> bool:
 
 @kernel
 def simulates(a: Arena, big: int, small: int, depth: int, limit: int) -> bool:
-    if big == ROOT or small == ROOT:
+    if big == ROOT or small == ROOT or a.goals[small].positions & ~a.goals[big].positions != 0:
         return False
     key = hash_of(a, DOMINATES, big, small)
     known = get(a.dominance, key)

@@ -109,6 +109,7 @@ def expect(a: Arena, symbol: int, target: int, list_state: int, origin: int, see
     waiter.seen = seen
     waiter.sibling = goal.first_waiter
     goal.first_waiter = index
+    goal.positions |= 1 << target % 31
     values = a.seen_values[seen]
     goal.always_viable |= values.duplicate_filter == NOTHING and values.atoms == NOTHING
     if wanted.compared and values.capturing:

@@ -129,7 +129,9 @@ def test_a_wide_object_in_any_order_ends_in_time(seeds):
             "maxProperties": rng.randint(4, 6),
             "additionalProperties": False,
         }
-        compiled = JsonSchema(schema, property_order="any", whitespace="compact").compile(vocabulary)
+        compiled = JsonSchema(schema, property_order="any", whitespace="compact").compile(
+            vocabulary
+        )
         budget = least_budget(compiled) + rng.choice((0, 1, 4, 12))
         tokens = random_walk(compiled.matcher(budget), rng)
         assert len(tokens) < budget
