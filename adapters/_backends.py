@@ -10,6 +10,7 @@ import functools
 import json
 import logging
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +19,7 @@ import numpy as np
 import constrain
 
 _log = logging.getLogger("constrain.adapters")
+_precomputed: weakref.WeakSet[constrain.Grammar] = weakref.WeakSet()
 
 
 def is_on(variable: str) -> bool:
@@ -48,6 +50,17 @@ def constraint_of(kind: str, text: str, style: JsonStyle) -> constrain.Constrain
     if constrain.Gbnf.recognizes(text):
         return constrain.Gbnf(text)
     return constrain.Lark(text, dialect="auto")
+
+
+def precomputed(grammar: constrain.Grammar) -> constrain.Grammar:
+    """For an engine's compile threads, to take work off the one that steps all requests."""
+    if grammar not in _precomputed:
+        _precomputed.add(grammar)
+        try:
+            grammar.precompute()
+        except constrain.ConstraintError as error:  # Only a text that gets there must fail.
+            _log.warning("a mask can't be worked out ahead: %s", error)
+    return grammar
 
 
 class GuardedMatcher:

@@ -10,7 +10,7 @@ from typing import Any
 
 import constrain
 
-from ._backends import GuardedMatcher, JsonStyle, constraint_of, is_on
+from ._backends import GuardedMatcher, JsonStyle, constraint_of, is_on, precomputed
 from ._engines import derive, load
 from ._vocabularies import continuing, listed
 
@@ -101,7 +101,7 @@ def _validate(params: Any, original: Any, model_config: Any, options: Any, token
         raise refusal("structured_outputs.json_object: give true, or leave it out")
     try:
         backend = _validator(model_config, options, tokenizer)
-        backend.compile_grammar(*_key(wanted), params.all_stop_token_ids)
+        backend.compile(*_key(wanted), params.all_stop_token_ids)
     except (TypeError, ValueError, RecursionError) as error:
         raise refusal(f"structured_outputs: {error}") from None
     wanted._backend = _NAME
@@ -132,52 +132,51 @@ class _Backend:
         self._with_stops = functools.lru_cache(_STOP_SETS)(
             functools.partial(model_vocabulary, model_config, tokenizer)
         )
-        self._tensor: Any = None
-        self._array: Any = None
+        self.tensor: Any = None
+        self.array: Any = None
 
     def compile_grammar(
         self, request_type: Any, grammar_spec: str, stop_token_ids: Iterable[int] | None = None
     ) -> Any:
+        grammar = self.compile(request_type, grammar_spec, stop_token_ids)
+        return _derived(_Grammar, "StructuredOutputGrammar")(self, precomputed(grammar))
+
+    def compile(
+        self, request_type: Any, grammar_spec: str, stop_token_ids: Iterable[int] | None
+    ) -> constrain.Grammar:
         kind, vocabulary = request_type.name.lower(), self._vocabulary
         if kind == "json_object":
             kind, grammar_spec = "json", '{"type": "object"}'
         # A request's own stop tokens must not end its text early, so they are end tokens too.
         if stops := frozenset(listed(stop_token_ids) or ()) - set(vocabulary.eos_token_ids):
             vocabulary = self._with_stops(stops)
-        grammar = constraint_of(kind, grammar_spec, self._style).compile(vocabulary)
-        return _derived(_Grammar, "StructuredOutputGrammar")(self, grammar)
-
-    def array_of(self, bitmask: Any) -> Any:
-        """vLLM keeps one tensor, and viewing it as an array takes longer than filling a row."""
-        if bitmask is not self._tensor:
-            self._array, self._tensor = bitmask.numpy(), bitmask
-        return self._array
+        return constraint_of(kind, grammar_spec, self._style).compile(vocabulary)
 
     def destroy(self) -> None:
         self._with_stops.cache_clear()
 
 
-class _Grammar:
-    """One request's text."""
+class _Grammar(GuardedMatcher):
+    """One request's text. vLLM calls these for every row of every step, so they are kept flat."""
 
     def __init__(self, backend: _Backend, grammar: constrain.Grammar) -> None:
+        super().__init__(grammar)
         self._backend = backend
-        self._text = GuardedMatcher(grammar)
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        return self._text.accept(tokens)
+        return self.accept(tokens)
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        return tokens[: self._text.count_allowed(tokens)]
-
-    def rollback(self, num_tokens: int) -> None:
-        self._text.rollback(num_tokens)
+        return tokens[: self.count_allowed(tokens)]
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
-        self._text.fill(self._backend.array_of(bitmask), batch_index)
+        backend = self._backend
+        if bitmask is not backend.tensor:  # Viewing it as an array takes longer than filling a row.
+            backend.array, backend.tensor = bitmask.numpy(), bitmask
+        self.fill(backend.array, batch_index)
 
     def is_terminated(self) -> bool:
-        return self._text.matcher.is_finished
+        return self.matcher.is_finished
 
     def reset(self) -> None:
-        self._text = GuardedMatcher(self._text.grammar)
+        GuardedMatcher.__init__(self, self.grammar)

@@ -13,7 +13,7 @@ from typing import Any
 
 import constrain
 
-from ._backends import GuardedMatcher, JsonStyle, constraint_of, is_on
+from ._backends import GuardedMatcher, JsonStyle, constraint_of, is_on, precomputed
 from ._engines import derive, load
 from ._vocabularies import continuing
 
@@ -142,7 +142,7 @@ class _Backend(_Masks):
     def _compile(self, kind: str, text: str) -> Any:
         try:
             grammar = constraint_of(kind, text, self._style).compile(self._vocabulary)
-            return _derived(_Grammar, "BaseGrammarObject")(grammar, (kind, text))
+            return _derived(_Grammar, "BaseGrammarObject")(precomputed(grammar), (kind, text))
         except constrain.ConstraintError as error:
             return _interface().InvalidGrammarObject(str(error))
 

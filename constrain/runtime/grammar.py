@@ -21,6 +21,7 @@ from ..core.records import NO_BUDGET
 from ..errors import ConstraintError
 from ..vocabulary.vocabulary import Vocabulary
 from .matcher import Matcher
+from .meter import work_of
 from .token_sets import TokenSets
 
 if TYPE_CHECKING:
@@ -61,6 +62,12 @@ class Grammar:
             return Matcher(self, self._usual_arena(), NO_BUDGET)
         budget = min(operator.index(max_tokens), NO_BUDGET)
         return Matcher(self, self._arena_for(budget), budget)
+
+    def precompute(self, *, seconds: float = 0.002) -> None:
+        """Work out the likeliest masks now, for about so long, so that steps only copy them."""
+        arena = self._usual_arena()
+        checked(arena.core.explore_masks(arena.address, work_of(seconds)))
+        self._store.make_room(self)
 
     def _usual_arena(self) -> Arena:
         arena = self._arena

@@ -2,12 +2,14 @@
 
     tests/adapters/outside/run.sh bench-vllm
 
-Each back end runs in a process of its own, as the switch is for a whole process. Every request
+Each back end runs in a process of its own, as the switch is for a whole process, and they take
+turns on each batch. Every request
 has its own tools, from tool-calls.jsonl, and writes its right answer. vLLM's guidance back end
 takes only the older form of structural tag, so all three get that form.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import statistics
@@ -17,11 +19,15 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from tests.benchmarks.paired import markdown
 
 DATA = Path(__file__).parents[3] / "shared" / "data" / "tool-calls.jsonl"
 # A special token, as llguidance needs. It takes the closing marker only as text.
 MARKER = "<tool_call>"
+BATCHES = 3
+REPLY = "figures:"  # vLLM logs to the same stream.
 TITLES = {"constrain": "constrain", "xgrammar": "XGrammar", "guidance": "llguidance"}
 
 
@@ -84,14 +90,27 @@ def is_valid(body, text):
     return True
 
 
-def measure(backend, folder, count):
+def serve(backend, folder, count):
+    """Measures a batch for each number that it reads."""
     os.environ["CONSTRAIN_VLLM"] = str(int(backend == "constrain"))
     from tests.adapters.outside.vllm_requests import Server
 
     server = Server(folder, backend="auto" if backend == "constrain" else backend)
-    valid = [case for case in cases() if is_valid(*case)]
-    warm, *chosen = valid[:: len(valid) // (count + 1)][: count + 1]
+    warm, *valid = (case for case in cases() if is_valid(*case))
     assert server.writes(server.start(**warm[0]), warm[1])
+    print(REPLY, "[]", flush=True)
+    for line in sys.stdin:
+        chosen = valid[int(line) :: BATCHES][:count]
+        first, again = measure(server, backend, chosen), measure(server, backend, chosen)
+        print(REPLY, json.dumps([first[0], again[0], *first[1:]]), flush=True)
+
+
+def reply_of(process):
+    line = next(line for line in process.stdout if line.startswith(REPLY))
+    return json.loads(line.removeprefix(REPLY))
+
+
+def measure(server, backend, chosen):
     firsts, running, refused = [], [], 0
     for body, text in chosen:
         # vLLM validates in another process, so here that must not fill any cache.
@@ -127,7 +146,6 @@ def measure(backend, folder, count):
         masking / masks * 1e6,
         accepting / masks * 1e6,
         statistics.median(firsts) * 1e3,
-        statistics.mean(firsts) * 1e3,
         refused,
     ]
 
@@ -138,17 +156,27 @@ def main():
     parser.add_argument("--only", nargs=2, metavar=("BACKEND", "FOLDER"), help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.only:
-        return print(json.dumps(measure(*args.only, args.requests)))
-    figures = {}
-    with tempfile.TemporaryDirectory() as folder:
+        return serve(*args.only, args.requests)
+    runs = {backend: [] for backend in TITLES}
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         write_model(folder)
-        for backend in TITLES:
-            command = [sys.executable, "-m", __spec__.name, f"--requests={args.requests}"]
-            done = subprocess.run(
-                [*command, "--only", backend, folder], stdout=subprocess.PIPE, check=True
-            )
-            figures[backend] = json.loads(done.stdout.splitlines()[-1])
-            print(backend, figures[backend], file=sys.stderr)
+        command = [sys.executable, "-m", __spec__.name, f"--requests={args.requests}", "--only"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        processes = {
+            backend: stack.enter_context(subprocess.Popen([*command, backend, folder], **pipes))
+            for backend in TITLES
+        }
+        for process in processes.values():
+            reply_of(process)
+        for batch in range(BATCHES):
+            for backend, process in processes.items():
+                print(batch, file=process.stdin, flush=True)
+                runs[backend].append(reply_of(process))
+                print(backend, runs[backend][-1], file=sys.stderr)
+    figures = {
+        backend: [*np.mean(own, 0)[:-1], sum(run[-1] for run in own)]
+        for backend, own in runs.items()
+    }
     rows = [
         [
             TITLES[backend],
@@ -160,7 +188,7 @@ def main():
         ]
         for backend, own in figures.items()
     ]
-    columns = ["A mask, mean µs", "An accept", "To the first mask, median ms", "mean"]
+    columns = ["A mask, mean µs", "Seen before", "An accept", "To the first mask, median ms"]
     print(markdown([f"{args.requests} requests", *columns, "Refused"], rows))
 
 

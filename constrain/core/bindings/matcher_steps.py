@@ -21,7 +21,18 @@ from ..toolchain.primitives import (
     get_buffer,
     release_buffer,
 )
-from .searches import ACCEPT, ADVANCE, BINDS, CAN_STOP, COMPLETION, COST, FILL, SHORTEN, search
+from .searches import (
+    ACCEPT,
+    ADVANCE,
+    BINDS,
+    CAN_STOP,
+    COMPLETION,
+    COST,
+    EXPLORE,
+    FILL,
+    SHORTEN,
+    search,
+)
 
 _WRITABLE_WITH_STRIDES_AND_FORMAT = 0x1D
 GROWN = -20  # Less the result, where Python must account for the arena's growth.
@@ -120,6 +131,11 @@ def tokens_to_finish(a: Arena, state: int, enough: int) -> int:
 def shorten_completion(a: Arena) -> int:
     """Give a new arena's start state the shortest completion that can be found."""
     return search(a, WITH_GIL, SHORTEN, 0, 0, 0, 0)
+
+
+@entry(keeps_gil=True)
+def explore_masks(a: Arena, work: int) -> int:
+    return search(a, WITH_GIL, EXPLORE, 0, work, 0, 0)
 
 
 @entry(keeps_gil=True)

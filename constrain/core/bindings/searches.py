@@ -10,6 +10,7 @@ from ..budget.budget_masks import advance_within, mask_within, removes_tokens
 from ..budget.completions import cost_of, cost_within, list_completion
 from ..budget.fewest_tokens import minimize_completion
 from ..masks.builder import begin_mask, reset_builder, write_mask
+from ..masks.exploration import explore
 from ..masks.forcing import list_forced, list_next, only_special, settled_prefix
 from ..masks.table_cache import TABLE_CACHE_BYTES
 from ..meter import BUSY, CHECK_EVERY, WITH_GIL, YIELDED, patience_of, start_meter, thread_meter
@@ -48,8 +49,9 @@ from ..toolchain.primitives import (
     FORCED_BYTES,
     FORCED_SPECIAL,
     SETTLED,
+    EXPLORE,
     LOAD,
-) = range(14)
+) = range(15)
 
 _FIRST_TURN = 2_000_000  # It doubles with each try, so all tries cost at most twice the last.
 _HEADROOM = 500  # entries, about what one text adds
@@ -124,6 +126,8 @@ def perform_rare(a: Arena, task: int, state: int, option: int, data: int, size: 
         return only_special(a, state)
     if task == SETTLED:
         return settled_prefix(a, state, Bytes(data), size)
+    if task == EXPLORE:
+        return explore(a, option)
     return load_grammar(a, state, data, option)
 
 
