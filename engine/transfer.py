@@ -69,15 +69,27 @@ class Download:
     def run(self) -> None:
         if not self._entries:
             return
-        words = [
-            tensor.float().view(torch.int32) if tensor.is_floating_point() else tensor.int()
-            for _, _, tensor in self._entries
-        ]
-        flat = torch.cat([part.reshape(-1) for part in words]).cpu().numpy()
-        start = 0
-        for targets, field, tensor in self._entries:
-            array = flat[start : start + tensor.numel()].reshape(tuple(tensor.shape))
-            start += tensor.numel()
-            rows = array.view(np.float32) if tensor.is_floating_point() else array
+        tensors = [tensor for _, _, tensor in self._entries]
+        arrays = map(_copied, tensors) if all(own.is_cpu for own in tensors) else _fetched(tensors)
+        for (targets, field, _), rows in zip(self._entries, arrays, strict=True):
             for target, row in zip(targets, rows, strict=True):
                 setattr(target, field, row)
+
+
+def _copied(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.is_floating_point():
+        return tensor.float().numpy().copy()
+    return tensor.numpy().astype(np.int32)
+
+
+def _fetched(tensors: list[torch.Tensor]) -> Iterator[np.ndarray]:
+    words = [
+        tensor.float().view(torch.int32) if tensor.is_floating_point() else tensor.int()
+        for tensor in tensors
+    ]
+    flat = torch.cat([part.reshape(-1) for part in words]).cpu().numpy()
+    start = 0
+    for tensor in tensors:
+        array = flat[start : start + tensor.numel()].reshape(tuple(tensor.shape))
+        start += tensor.numel()
+        yield array.view(np.float32) if tensor.is_floating_point() else array

@@ -46,6 +46,7 @@ class _Prompt(NamedTuple):
     folded: bytes
     passage: bytes
     """Its last paragraph, which is most often the text that it asks about."""
+    passage_start: int
 
 
 class CopyProposer:
@@ -83,10 +84,16 @@ class CopyProposer:
     ) -> list[Proposal]:
         """The value's next token or its end, or nothing if it is not from the prompt."""
         prompt = self._prompt(node)
-        if (end := _find(prompt.folded, value.data.lower())) is None:
+        exact = _find(prompt.data, value.data)
+        end = _find(prompt.folded, value.data.lower())
+        if end is None:
             return []
-        rest = prompt.data[end : end + _AHEAD]
-        place = _place(value._replace(data=prompt.data[end - len(value.data) : end]), rest)
+        if exact is not None and (exact > prompt.passage_start or end <= prompt.passage_start):
+            end = exact
+        source, rest = prompt.data[end - len(value.data) : end], prompt.data[end : end + _AHEAD]
+        place = _place(value._replace(data=source), rest)
+        if source != value.data == source.title():  # The model capitalises what it copies.
+            rest = (source + rest).title()[len(source) :]
         proposals = [
             Proposal(token, ("copy", place, rank), (1 - _ENDS[place]) * (0.02 if rank else 0.93))
             for rank, token in enumerate(self._token_index.likely_first_tokens(rest))
@@ -102,7 +109,8 @@ class CopyProposer:
             pieces = map(self._token_index.vocabulary.token_bytes, request.prompt[-_WINDOW:])
             data = b"".join(pieces)[-_WINDOW:]
             passage = data.rstrip().rpartition(b"\n\n")[2][-_PASSAGE:]
-            prompt = self._prompts[request] = _Prompt(data, data.lower(), passage)
+            start = len(data.rstrip()) - len(passage)
+            prompt = self._prompts[request] = _Prompt(data, data.lower(), passage, start)
         return prompt
 
 

@@ -24,6 +24,8 @@ _GRAMMARS = 32
 _STATES = 4096
 _HALF_LIFE = 64  # Choices in one state after which the older ones count half.
 _TOP_CHOICES = 3
+_FEW_WAYS = 8  # next bytes
+_DOUBTS = 0.3, 1, 2  # Unseen choices that count against a habit: with one way on, a few, or many.
 _HEAD, _TAIL = 32, 160  # The bytes of a text that its spacing is read from.
 
 # By whether the model's earlier choices in this state agree with the guess, if it made any.
@@ -57,14 +59,18 @@ class GrammarProposer:
         def is_wanted(token: int) -> bool:
             return not ending or value is None or value.is_ended_by(spell(token))
 
+        # A habit says far less about what a value will be than about spelling and spacing.
+        ways = len(cursor.next_bytes()) if value is not None and not ending else 1
+        freedom = (ways > 1) + (ways > _FEW_WAYS)
+        doubt = 0.1 if ending else _DOUBTS[freedom]
         proposals = []
         for level, key in enumerate(_keys(cursor, node.tokens(-1)[-1])):
             seen = stats.choices.get(key) or Counter()
             if counts := [pair for pair in seen.most_common() if is_wanted(pair[0])]:
                 total = sum(count for _, count in counts)
                 for token, count in counts[:_TOP_CHOICES]:
-                    share = count / (total + (0.1 if ending else 0.3))
-                    kind = "choice", level, min(total.bit_length(), 3), int(share * 8)
+                    share = count / (total + doubt)
+                    kind = "choice", level, freedom, min(total.bit_length(), 3), int(share * 8)
                     proposals.append(Proposal(token, kind, share))
                 if total >= 4 or ending:
                     return proposals

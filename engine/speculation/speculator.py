@@ -45,6 +45,7 @@ _SHORTLIST = 0.7  # The share of a draft's usual price from which it is consider
 _USUAL_WEIGHT, _USUAL_PASSES = 6, 16
 _MARGIN = 1.15  # Estimates that look best tend to be too high.
 _SURE, _MOST = 0.9, 0.995  # Probabilities. Beside a sure proposal, no n-gram is looked for.
+_SURE_RUN = 0.7  # That all of a run of drafts is accepted.
 _MODEL_DEPTH = 6
 _MODEL_PRIOR = 0.7
 _MODEL_FIRST_PASSES = 8  # Until then the draft model's cost is a guess.
@@ -96,7 +97,7 @@ class Speculator:
                 self._draw_samples(self._model, fixed)
         seconds = time.perf_counter() - started
         room = max_tokens - tokens - sum(len(tree.nodes) - 1 for tree in fixed)
-        _prune(rates, costs[: max(room, 0) + 1])
+        _prune(rates, costs[: max(room, 0) + 1], is_alone=tokens == 1)
         return seconds
 
     def learn(self, tree: Tree, path: list[Node], tokens: list[int]) -> None:
@@ -265,7 +266,12 @@ def _is_rejection_sampled(tree: Tree, sources: Collection[str]) -> bool:
     return bool("model" in sources and settings.rejection_sampling and settings.temperature)
 
 
-def _prune(rates: dict[Tree, float], costs: np.ndarray) -> None:
+def _cost_alone(tokens: float, costs: np.ndarray) -> float:
+    """Of decoding so many known tokens: in one pass, or in one each."""
+    return min(float(np.interp(tokens - 1, np.arange(len(costs)), costs)), tokens * costs[0])
+
+
+def _prune(rates: dict[Tree, float], costs: np.ndarray, *, is_alone: bool) -> None:
     """Keep the number of drafts that saves most. `costs` has the pass's cost for each number."""
     savings = {
         node: node.probability / rate for tree, rate in rates.items() for node in tree.nodes[1:]
@@ -273,6 +279,12 @@ def _prune(rates: dict[Tree, float], costs: np.ndarray) -> None:
     if savings:
         best = sorted(savings, key=savings.__getitem__, reverse=True)[: len(costs) - 1]
         saved = np.cumsum([0, *map(savings.__getitem__, best)])
+        if (
+            is_alone
+        ):  # Leaving out the end of a sure run costs a whole pass, whatever the usual rate.
+            gains = np.cumsum([0, *(node.probability for node in best)])
+            sure = sum(node.probability > _SURE_RUN for node in best)
+            saved[sure:] += max(_cost_alone(gains[sure], costs) - saved[sure], 0)
         kept = set(best[: np.argmax(saved - costs[: len(saved)])])
         for tree in rates:
             tree.keep(kept)

@@ -10,6 +10,7 @@ import logging
 import os
 import threading
 import weakref
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,13 @@ MAX_BATCH = 512
 _ALL_LAYERS = 999
 _NO_ROOM, _ABORTED = 1, 2
 _ERROR_LEVEL = 4  # In ggml's own numbering, which llama-cpp-python's table has wrong.
+_BATCH_FIELDS: dict[str, Any] = {
+    "token": ctypes.c_int32,
+    "pos": ctypes.c_int32,
+    "n_seq_id": ctypes.c_int32,
+    "seq_id": ctypes.c_void_p,
+    "logits": ctypes.c_int8,
+}
 _this_thread = threading.local()
 
 
@@ -132,7 +140,7 @@ class Context:
         options = llama.llama_context_default_params()
         options.n_ctx, options.n_seq_max, options.kv_unified = cells, sequences, True
         options.n_batch = options.n_ubatch = MAX_BATCH
-        options.n_threads = options.n_threads_batch = torch.get_num_threads()
+        self._threads = options.n_threads = options.n_threads_batch = torch.get_num_threads()
         options.swa_full = True  # Or a prefix beyond the sliding window could not be shared.
         options.offload_kqv = options.op_offload = model.uses_gpu
         if model.metadata("general.file_type") == str(llama.LLAMA_FTYPE_ALL_F32):
@@ -150,24 +158,25 @@ class Context:
         self.close = weakref.finalize(self, _free, llama.llama_free, context, model, interrupt)
         self._context, self._memory = context, llama.llama_get_memory(context)
         self._width = model.width
+        self._batch = llama.llama_batch()
+        self._arrays = [(kind * MAX_BATCH)() for kind in _BATCH_FIELDS.values()]
+        for name, own in zip(_BATCH_FIELDS, self._arrays, strict=True):
+            setattr(self._batch, name, ctypes.cast(own, type(getattr(self._batch, name))))
         self.cells, self.has_cache = cells, bool(self._memory)
 
     def decode(self, entries: Sequence[Entry]) -> np.ndarray | None:
         """[entries that have logits, width]. None, with nothing done, if the cache has no room."""
         llama = self._llama
         tokens, positions, sequences, outputs = zip(*entries, strict=True)
-        counts = np.array([len(each) for each in sequences], np.int32)
-        ids = np.array(list(itertools.chain.from_iterable(sequences)), np.int32)
-        arrays = {
-            "token": np.array(tokens, np.int32),
-            "pos": np.array(positions, np.int32),
-            "n_seq_id": counts,
-            "seq_id": (ids.ctypes.data + 4 * (counts.cumsum(dtype=np.int64) - counts)).astype("P"),
-            "logits": np.array(outputs, np.int8),
-        }
-        batch = llama.llama_batch(len(entries))
-        for name, array in arrays.items():
-            setattr(batch, name, array.ctypes.data_as(type(getattr(batch, name))))
+        batch, arrays, size = self._batch, self._arrays, len(entries)
+        counts = [len(each) for each in sequences]
+        ids = array("i", itertools.chain.from_iterable(sequences))
+        starts = itertools.accumulate((4 * n for n in counts[:-1]), initial=ids.buffer_info()[0])
+        for own, values in zip(
+            arrays, (tokens, positions, counts, [*starts], outputs), strict=True
+        ):
+            own[:size] = values
+        batch.n_tokens = size
         with logged() as errors:
             status = llama.llama_decode(self._context, batch)
         if status == _NO_ROOM:
@@ -182,8 +191,10 @@ class Context:
         return logits
 
     def use_threads(self, count: int) -> None:
-        with logged():
-            self._llama.llama_set_n_threads(self._context, count, count)
+        if count != self._threads:
+            self._threads = count
+            with logged():
+                self._llama.llama_set_n_threads(self._context, count, count)
 
     def copy(self, source: int, target: int, length: int = -1) -> None:
         """Make the first `length` tokens of one sequence those of an empty one too."""
