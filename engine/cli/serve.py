@@ -71,6 +71,7 @@ def run(args: argparse.Namespace) -> int:
         max_queue=args.max_queue,
         compile_seconds=args.compile_seconds,
         drain_seconds=args.drain_seconds,
+        warms_up=True,
     )
     with _bind(args.host, args.port) as listener:
         if not (args.api_key or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import gc
 import logging
@@ -25,6 +26,7 @@ from starlette.routing import Route
 from . import worker
 from .admission import AdmissionMiddleware
 from .compiler import ConstraintCompiler
+from .constraint_specs import CompileJob, FormatSpec
 from .errors import ApiError
 from .metrics import Metrics
 from .sending import error_response, json_response
@@ -32,6 +34,10 @@ from .service import Service
 
 if TYPE_CHECKING:
     from .. import Engine
+
+_WARM_UP_SECONDS = 0.3  # A client that has been waiting for the server goes first.
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +52,17 @@ class Options:
     compile_seconds: float
     drain_seconds: int
     forks_workers: bool = False
+    warms_up: bool = False
+
+
+async def _warm_up(engine: Engine, compiler: ConstraintCompiler) -> None:
+    """Start the workers and load the mask core, so that the first schema need not wait for them."""
+    await asyncio.sleep(_WARM_UP_SECONDS)
+    try:
+        constraint = await compiler.compile(CompileJob.of(FormatSpec("", "json", True)))
+        await asyncio.to_thread(lambda: constraint.compile(engine.vocabulary).precompute())
+    except Exception as error:  # A request will meet it again, and report it.
+        _log.warning("the server could not warm up: %r", error)
 
 
 def make_app(engine: Engine, options: Options) -> Starlette:
@@ -58,7 +75,11 @@ def make_app(engine: Engine, options: Options) -> Starlette:
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with compiler:
+            warming = asyncio.create_task(_warm_up(engine, compiler)) if options.warms_up else None
             yield
+            if warming is not None:
+                warming.cancel()
+                await asyncio.wait([warming])
 
     def post(path: str, answer: Callable[[bytes], Awaitable[Response]]) -> Route:
         async def endpoint(request: Request) -> Response:
