@@ -11,7 +11,8 @@ from collections.abc import Iterator
 def without_collections() -> Iterator[None]:
     """Lowering frees the many objects that it makes, but they would start the collector."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # Or it could stay off, had another thread turned it on meanwhile.
+        gc.disable()
     try:
         yield
     finally:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ..hash_tags import BUDGET
 from ..lexer.expressions import hash_of
 from ..masks.builder import allow_word, begin_mask, intern_mask, take_unchecked, write_mask
-from ..masks.full_walk import FullWalk, full_walk
+from ..masks.full_walk import FullWalk, full_walk, keep_large_sets
 from ..masks.state_masks import make_mask, mask_from_tables, mask_of
 from ..masks.tables import WORD_BITS, build_suffix_trie
 from ..masks.trie import add_entry
@@ -155,7 +155,8 @@ def find_doubtful(a: Arena, p: CostFilter, state: int) -> int:
 @kernel
 def walk_doubtful(a: Arena, p: CostFilter, walked: FullWalk, state: int) -> None:
     token_trie = a.token_trie
-    if find_doubtful(a, p, state) <= _FEW_DOUBTFUL:
+    walked.arena = a
+    if find_doubtful(a, p, state) <= _FEW_DOUBTFUL and keep_large_sets(walked, state) == 0:
         for index in range(p.doubtful.size):
             bits = p.doubtful[index] & WORD_BITS
             while bits != 0:

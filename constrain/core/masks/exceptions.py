@@ -7,7 +7,7 @@ from ..lexer.expressions import first_bytes_of_either, is_exclusion, left_of, ri
 from ..meter import spend
 from ..opcodes import UNBOUNDED
 from ..parser.earley import row_first_bytes, scan
-from ..records import ALT, AND, EMPTY, NOTHING, REPEAT, UNKNOWN_TEXT, Arena, Trie
+from ..records import ALT, AND, CAT, EMPTY, NOTHING, REPEAT, UNKNOWN_TEXT, Arena, Trie
 from ..toolchain.containers import MISSING
 from ..toolchain.language import kernel
 from .builder import recheck, recheck_if_allowed
@@ -36,14 +36,24 @@ def follow_set(a: Arena, goal: int, suffix: int) -> int:
 
 @kernel
 def is_endless(a: Arena, expr: int) -> bool:
-    """Whether infinitely many texts remain of it after any start."""
-    own = a.exprs[expr]
+    """Whether it starts with a repeat that can always take one byte more."""
+    own = a.exprs[left_of(a, expr)]
     if own.kind != AND:
-        return own.kind == REPEAT and own.high == UNBOUNDED and own.infinite
+        return own.kind == REPEAT and own.high == UNBOUNDED and a.exprs[own.left].witness == 1
     endless = own.infinite
     for i in range(own.low, own.high):
         endless = endless and (is_exclusion(a, a.members[i]) or is_endless(a, a.members[i]))
     return endless
+
+
+@kernel
+def is_loop(a: Arena, expr: int) -> bool:
+    """Whether it is such a repeat and nothing more, but for exclusions."""
+    own = a.exprs[expr]
+    found = own.kind != CAT and is_endless(a, expr)
+    for i in range(own.low, own.high if own.kind == AND else own.low):
+        found = found and a.exprs[a.members[i]].kind != CAT
+    return found
 
 
 @kernel
@@ -53,7 +63,7 @@ def closing_groups(a: Arena, expr: int, suffix: int) -> int:
     closer = a.exprs[after]
     if not closer.one_first_byte or closer.may_end or a.exprs[expr].has_lookahead:
         return 0
-    if not is_endless(a, left_of(a, expr)):
+    if not is_loop(a, left_of(a, expr)):
         return 0
     return group_of(next_first(a, after, 0)) | INVALID_UTF8
 
@@ -79,7 +89,8 @@ def recheck_near(
         )
         rest = NOTHING if inside else derive(a, expr, byte)
         if rest != NOTHING:
-            if not a.exprs[rest].infinite:
+            # Unless it is endless, the way round the exception may be longer than `slack`.
+            if not a.exprs[rest].infinite or (a.exact_costs and not is_endless(a, rest)):
                 recheck(a, trie, trie.nodes[child].begin, trie.nodes[child].own_end)
             if trie.nodes[child].children != 0:
                 recheck_near(a, trie, child, goal, rest, suffix, derive(a, excluded, byte))

@@ -60,7 +60,7 @@ class FullWalk(Record):
     tokens: Vec[I32]
     next_states: Vec[I32]  # parallel to `tokens`; maybe DEAD, or an approximate state
     may_sink: bool  # set by a caller that needs no next state within the builder's distance limit
-    subset: Trie  # of tokens. If a caller fills it, only these are walked
+    subset: Trie  # of tokens. A caller may fill it, unless the state takes a large set
     sink: int  # its DFA state, or 0
     sunk: Map  # the heads that have stood for a subtree
     leaving_groups: Map  # by expression: the groups
@@ -190,15 +190,22 @@ def walk_trie(s: FullWalk, max_length: int) -> None:
 
 
 @kernel
-def merge_token_sets(s: FullWalk, state: int) -> None:
-    """Add the tokens of large sets. Those whose bytes also lead somewhere get a state for both."""
-    a = s.arena
+def keep_large_sets(s: FullWalk, state: int) -> int:
+    """Fill `set_goals` with the goals for sets of several tokens, and return their number."""
+    a, sets = s.arena, 0
+    s.set_goals.size = 0
     push_token_goals(a, state, s.set_goals)
-    sets = 0
     for i in range(s.set_goals.size):
         if a.symbols[a.goals[s.set_goals[i]].symbol].token_set != 0:
             s.set_goals[sets] = s.set_goals[i]
             sets += 1
+    return sets
+
+
+@kernel
+def merge_token_sets(s: FullWalk, state: int) -> None:
+    """Add the tokens of large sets. Those whose bytes also lead somewhere get a state for both."""
+    a, sets = s.arena, keep_large_sets(s, state)
     if sets == 0:
         return
     spend(a, 5 * sets * a.token_trie.size)

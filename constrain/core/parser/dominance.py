@@ -2,7 +2,7 @@
 
 Where a text can nest in many ways, an Earley set has an item for each place where a rule may have
 begun, and parsing takes cubic time. Most of those lead on alike. One goal dominates another if each
-waiter of the other has a twin whose origin dominates its own: a simulation (Milner 1971). Goals of
+waiter of the other has a twin whose origin dominates its own: a simulation between automata. Goals of
 one row form cycles, so a pair is assumed to hold while it is being checked.
 """
 
@@ -66,7 +66,9 @@ def simulates(a: Arena, big: int, small: int, depth: int, limit: int) -> bool:
     a.assumptions.push(key)
     overwrite(a.dominance, key, _HOLDS)
     while holds and index != 0:
-        holds = has_twin(a, big, index, MISSING, limit) or has_twin(a, big, index, depth + 1, limit)
+        holds = a.work < limit and (
+            has_twin(a, big, index, MISSING, limit) or has_twin(a, big, index, depth + 1, limit)
+        )
         index = a.waiters[index].sibling
     if not holds:
         retract_assumptions(a, kept)

@@ -163,8 +163,8 @@ def supersedes(a: Arena, big: int, small: int) -> bool:
 def drop_dominated_heads(a: Arena) -> None:
     """Call before the step's lexemes are ended, while all its heads are inside one."""
     for index in range(a.heads.size - 1, a.step_begin - 1, -1):
-        spend(a, 3 * (a.heads.size - a.step_begin))
         for other in range(a.step_begin, a.heads.size):
+            spend(a, 3)
             if supersedes(a, other, index):
                 move_head(a, index, a.heads.size - 1)
                 a.heads.size -= 1

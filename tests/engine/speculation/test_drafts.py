@@ -147,3 +147,11 @@ def test_a_draft_model_that_does_not_pay_is_only_tried_now_and_then(make_engine,
     engine = make_engine(draft_model=tiny_model(seed=5))
     settings = Settings(max_tokens=150, seed=0, ignore_eos=True, speculate=["model"])
     assert 0 < engine.generate("x", settings).drafted_tokens < 30
+
+
+def test_a_value_is_copied_from_where_its_case_matches(make_engine, steady_costs):
+    table = copier('"ABCDEFG')
+    table[token("G"), token('"')] = 1
+    string = Settings(logits_processor=JsonSchema({"type": "string"}), temperature=0)
+    result = make_engine(bigram_model(table)).generate("Ki, Mo, Nu, ABCDEFG, as\n", string)
+    assert result.value == "ABCDEFG" and result.forward_passes <= 2

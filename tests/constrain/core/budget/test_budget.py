@@ -1,12 +1,13 @@
 """Under `max_tokens`, every walk finishes in time, and nothing is removed without need."""
 
+import itertools
 import json
 import random
 import re
 
 import pytest
 
-from constrain import Choice, ConstraintError, JsonSchema, Regex
+from constrain import Choice, ConstraintError, Gbnf, JsonSchema, Regex
 from constrain.runtime.cursor import Cursor
 from tests.constrain.core.random_cases import next_token, random_cases
 from tests.support import accepted_tokens, allowed_tokens, random_walk, seeds, vocabulary_of
@@ -121,3 +122,16 @@ def test_a_fork_can_drop_the_budget():
     assert matcher.accept(ord("a"))
     assert allowed_tokens(matcher) == [256]
     assert allowed_tokens(matcher.fork(budget=False)) == [ord("a"), 256]
+
+
+def test_a_member_of_a_set_is_not_priced_as_another_that_is_also_text():
+    grammar = Gbnf('root ::= "a" | "b" | <[97-100]> "xxxxxxxx"').compile(vocabulary_of())
+    assert allowed_tokens(grammar.matcher(3)) == [*b"ab"]
+
+
+def test_a_long_way_round_an_excluded_text_is_priced():
+    schema = {"type": "string", "pattern": "^(y|x([a-z]{100})*)$", "not": {"const": "x"}}
+    words = (bytes(pair) for pair in itertools.product(b"xyab", b"abcdefghijklmnopqrstuvwxyz"))
+    matcher = JsonSchema(schema).compile(vocabulary_of(*words)).matcher(20)
+    assert matcher.accept(ord('"'))
+    assert ord("y") in allowed_tokens(matcher) and ord("x") not in allowed_tokens(matcher)
