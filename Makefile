@@ -7,6 +7,7 @@ demo: .venv/.engine
 	$(BIN)/python examples/extract.py
 
 test: .venv/.dev
+	$(BIN)/python -m compileall -q constrain engine adapters
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: .venv/.dev

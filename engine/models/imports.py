@@ -28,17 +28,17 @@ def without_collection() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def importing_meanwhile(module: str) -> Iterator[None]:
+def importing_meanwhile(*modules: str) -> Iterator[None]:
     """For a block that spends its time in torch's operators, which release the GIL."""
-    if module in sys.modules:
+    if sys.modules.keys() >= set(modules):
         yield
         return
     interval = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)  # Or each operator would wait 5 ms to get it back.
     try:
         with without_collection(), ThreadPoolExecutor(1) as pool:
-            imported = pool.submit(importlib.import_module, module)
+            imported = pool.map(importlib.import_module, modules)
             yield
-        imported.result()
+        list(imported)  # This raises what an import raised.
     finally:
         sys.setswitchinterval(interval)

@@ -93,6 +93,7 @@ def run_checked(*args):
     return subprocess.run([sys.executable, *args], env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_checked_core_stops_at_an_index_out_of_bounds():
     done = run_checked(
         "-c",
@@ -102,6 +103,7 @@ def test_a_checked_core_stops_at_an_index_out_of_bounds():
     assert done.returncode != 0 and "index out of bounds" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_properties_hold_in_a_checked_core():
     core = Path(__file__).parents[1]
     chosen = "(bytes_allow or finishes_in_time or lacks or guards) and not toolchain"
