@@ -18,6 +18,7 @@ from .extraction.examples import MAX_EXAMPLES
 from .extraction.extractor import Extractor, checked_texts
 from .extraction.results import Extraction
 from .inputs.prompts import Prompt
+from .models.light_tokenizer import LightTokenizer
 from .requests.futures import Start, await_all, finished, gather, take, wait_for_all
 from .requests.generation import Generation
 from .requests.request import Request
@@ -76,7 +77,8 @@ class Engine:
 
     @property
     def tokenizer(self) -> Any:
-        return self._input_processor.tokenizer
+        own = self._input_processor.tokenizer
+        return own.real() if isinstance(own, LightTokenizer) else own
 
     @property
     def vocabulary(self) -> constrain.Vocabulary:

@@ -19,7 +19,6 @@ from . import memory, pretrained
 from .choice import choose_runner, remembered_runner
 from .decoder import Design, FusedDecoder
 from .fallbacks import describe, fall_back
-from .imports import importing_meanwhile
 from .options import LoadOptions, best_device, checked_device, checked_dtype
 from .own_cache_runner import OwnCacheRunner
 from .paged_runner import PagedRunner
@@ -33,7 +32,6 @@ _CPU_CACHE_BYTES = 4 << 30  # Pages are only touched as blocks come into use.
 _GPU_CACHE_SHARE = 0.85  # Of the memory that a pass leaves free.
 _UNSTATED_CONTEXT = 1 << 17
 _SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-_TOKENIZER_MODULES = "transformers.tokenization_utils_tokenizers", "transformers.models"
 _MODEL_FILES = ("*config.json", "*.index.json", "*.safetensors", "*.bin")
 
 
@@ -151,9 +149,8 @@ def _from_note(folder: Path, note: dict[str, Any], device: torch.device) -> Load
         dtype = checked_dtype(note["dtype"])
         assert dtype is not None
         design, weights = Design(**note["design"]), _stored_weights(folder)
-        with importing_meanwhile(*_TOKENIZER_MODULES):
-            runner = PagedRunner(FusedDecoder(design, weights, device, dtype, owned=True))
-            fault = Probe(**note["probe"]).fault(runner)
+        runner = PagedRunner(FusedDecoder(design, weights, device, dtype, owned=True))
+        fault = Probe(**note["probe"]).fault(runner)
     except Exception as error:  # transformers loads it next, and says what is wrong with its files.
         fault = describe(error)
     if fault is None:

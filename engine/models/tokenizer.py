@@ -1,22 +1,17 @@
-"""Loads a transformers tokenizer, and remembers its class.
-
-To choose that class, `AutoTokenizer` imports the model's configuration, and much of torch with it.
-"""
+"""Loads a transformers tokenizer, and remembers enough of it to do without it at the next start."""
 
 from __future__ import annotations
 
-import hashlib
-import logging
+import functools
 import os
 from pathlib import Path
 from typing import Any
 
 from ..checks import refuse
 from . import memory
+from .light_tokenizer import LightTokenizer, note_for
 from .options import LoadOptions
 from .pretrained import folder_of, from_pretrained, is_ready
-
-_log = logging.getLogger("constrain.engine")
 
 _FILES = ("config.json", "*token*", "tekken*", "vocab*", "merges*", "*.model", "*.jinja")
 
@@ -29,10 +24,16 @@ def load_tokenizer(source: Any, field: str, options: LoadOptions) -> Any:
             refuse("tokenizer", "is needed, as the model doesn't say where it came from")
         source = source.name_or_path
     folder = None if options.trust_remote_code else folder_of(source, options.revision)
-    if folder is not None and (tokenizer := _as_remembered(folder)) is not None:
-        tokenizer.name_or_path = os.path.expanduser(source)
-        return tokenizer
+    load = functools.partial(_from_files, source, field, options)
+    if folder is not None and (note := memory.recall(_note_name(folder))) is not None:
+        return LightTokenizer(note, load)
+    tokenizer = load()
+    if folder and hasattr(tokenizer, "backend_tokenizer") and (note := note_for(tokenizer)):
+        memory.remember(_note_name(folder), note)
+    return tokenizer
 
+
+def _from_files(source: Any, field: str, options: LoadOptions) -> Any:
     import transformers
 
     load = transformers.AutoTokenizer.from_pretrained
@@ -41,32 +42,9 @@ def load_tokenizer(source: Any, field: str, options: LoadOptions) -> Any:
         refuse(
             field, f"{os.fspath(source)!r} has no tokenizer's files", "save them beside the model"
         )
-    if folder is not None and hasattr(tokenizer, "backend_tokenizer"):
-        note = {"class": type(tokenizer).__name__, "digest": _digest(tokenizer)}
-        memory.remember(_note_name(folder), note)
     return tokenizer
-
-
-def _as_remembered(folder: Path) -> Any:
-    import transformers
-
-    if (note := memory.recall(_note_name(folder))) is None:
-        return None
-    try:
-        tokenizer = getattr(transformers, note["class"]).from_pretrained(folder)
-        if _digest(tokenizer) == note["digest"]:
-            return tokenizer
-        _log.info("the tokenizer in %s is not as remembered", folder)
-    except Exception as error:  # AutoTokenizer comes next, and says what is wrong.
-        _log.info("the tokenizer in %s can't be loaded as remembered: %s", folder, error)
-    return None
 
 
 def _note_name(folder: Path) -> str:
     files = {path for pattern in _FILES for path in folder.glob(pattern) if path.is_file()}
     return memory.name_for(files, "tokenizer")
-
-
-def _digest(tokenizer: Any) -> str:
-    around = repr((tokenizer.chat_template, sorted(tokenizer.special_tokens_map.items())))
-    return hashlib.sha256((tokenizer.backend_tokenizer.to_str() + around).encode()).hexdigest()

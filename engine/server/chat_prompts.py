@@ -54,7 +54,7 @@ class ChatPrompts:
         require_room(engine, chat)
         continues = bool(variables.pop("continue_final_message", False))
         variables.pop("add_generation_prompt", None)
-        template = ChatTemplate.of(engine.tokenizer, variables)
+        template = ChatTemplate.of(engine._input_processor.tokenizer, variables)
         native = not (cause := derive(template).cause)
         if chat.tools and not native:
             _log.warning("tools are described in plain messages: %s", cause)

@@ -14,6 +14,7 @@ import json
 import random
 import re
 import resource
+import statistics
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -100,6 +101,12 @@ def measured(case, steps):
     gc.collect()
     budgets = None, case.get("max_tokens") or ROOMY, ("least", TIGHT)
     return [run(case, fresh_vocabulary(), budget, steps) for budget in budgets]
+
+
+def one_walk():
+    """No byte leads this pattern's state back to itself, so its mask visits every trie node."""
+    case = {"kind": "regex", "source": "(?s)(..)*"}
+    return statistics.median(run(case, fresh_vocabulary(), None, 1).step_ms for _ in range(5))
 
 
 def table(cases, steps):
@@ -203,7 +210,7 @@ def main():
     if args.random:
         print(f"\n{random_table(args.random, args.steps, args.verbose)}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(f"\nThe process peaked at {peak:,} MiB.")
+    print(f"\nThe process peaked at {peak:,} MiB. One walk of the trie took {one_walk():.1f} ms.")
 
 
 if __name__ == "__main__":

@@ -9,11 +9,15 @@ import pytest
 import torch
 import transformers
 
-from constrain import ConstraintError
+from constrain import ConstraintError, Vocabulary
 from constrain.engine import Engine, Settings
+from constrain.engine.inputs.prompts import InputProcessor
 from constrain.engine.models import decoder, linear, loading, memory, pretrained, steps
 from constrain.engine.models.decoder import FusedDecoder
+from constrain.engine.models.light_tokenizer import LightTokenizer
+from constrain.engine.models.options import LoadOptions
 from constrain.engine.models.probe import Probe
+from constrain.engine.models.tokenizer import load_tokenizer
 from tests.engine.reference import greedy, log_likelihood, random_prompts
 from tests.engine.tiny import END, PACKED, tiny_model, tiny_tokenizer
 
@@ -109,7 +113,7 @@ def test_a_rotation_that_changes_with_the_length_is_not_fused(make_engine):
     assert not isinstance(network_of(make_engine(model)), FusedDecoder)
 
 
-def test_a_remembered_model_starts_without_transformers_models(saved, tmp_path):
+def test_a_remembered_model_starts_without_transformers(saved, tmp_path):
     model = tiny_model()
     folder = saved(model, max_shard_size="60KB")
     assert written(folder) == greedy(model, PROMPT, 8)
@@ -121,11 +125,25 @@ from constrain.engine.models import memory
 memory.cache.folders = lambda: [pathlib.Path({str(tmp_path / "notes")!r})]
 with Engine({str(folder)!r}) as engine:
     print(engine.generate({PROMPT}, Settings(temperature=0, max_tokens=8)).token_ids)
-assert not {{"transformers.modeling_utils", "torch._dynamo"}} & set(sys.modules)
+assert not {{"transformers", "torch._dynamo"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == greedy(model, PROMPT, 8)
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2"])
+def test_a_remembered_tokenizer_does_what_the_real_one_does(name, saved):
+    real, light = (load_tokenizer(name, "tokenizer", LoadOptions()) for _ in range(2))
+    assert isinstance(light, LightTokenizer) and not isinstance(real, LightTokenizer)
+    own, other = (Vocabulary.from_transformers(each) for each in (real, light))
+    assert (own.tokens, own.special_tokens) == (other.tokens, other.special_tokens)
+    text = "Ünï <|im_end|><|endoftext|>  x\n"
+    prompts = [text, [{"role": "user", "content": text}]][: 1 + bool(real.chat_template)]
+    first, second = (InputProcessor(each, own, len(own)) for each in (real, light))
+    assert [*map(first.encode, prompts)] == [*map(second.encode, prompts)]
+    light.real().chat_template = "{{ messages[0].content }}!"
+    assert second.encode([{"role": "user", "content": "Hi"}]) == real.encode("Hi!")
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])

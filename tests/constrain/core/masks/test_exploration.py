@@ -15,7 +15,8 @@ def test_the_masks_are_the_same_when_they_are_worked_out_ahead(seeds):
         early.precompute()
         matcher, twin = early.matcher(), late.matcher()
         for _ in range(8):
-            assert (allowed := allowed_tokens(matcher)) == allowed_tokens(twin)
+            allowed = allowed_tokens(matcher)
+            assert allowed == allowed_tokens(twin)
             if allowed:
                 token = next_token(allowed, vocabulary, rng)
                 assert matcher.accept(token) and twin.accept(token)
