@@ -278,10 +278,9 @@ def _prune(rates: dict[Tree, float], costs: np.ndarray, *, is_alone: bool) -> No
     }
     if savings:
         best = sorted(savings, key=savings.__getitem__, reverse=True)[: len(costs) - 1]
-        saved = np.cumsum([0, *map(savings.__getitem__, best)])
-        if (
-            is_alone
-        ):  # Leaving out the end of a sure run costs a whole pass, whatever the usual rate.
+        saved = np.cumsum([0.0, *map(savings.__getitem__, best)])
+        if is_alone:
+            # Leaving out the end of a sure run costs a whole pass, whatever the usual rate.
             gains = np.cumsum([0, *(node.probability for node in best)])
             sure = sum(node.probability > _SURE_RUN for node in best)
             saved[sure:] += max(_cost_alone(gains[sure], costs) - saved[sure], 0)

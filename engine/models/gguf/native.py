@@ -168,17 +168,15 @@ class Context:
         """[entries that have logits, width]. None, with nothing done, if the cache has no room."""
         llama = self._llama
         tokens, positions, sequences, outputs = zip(*entries, strict=True)
-        batch, arrays, size = self._batch, self._arrays, len(entries)
         counts = [len(each) for each in sequences]
         ids = array("i", itertools.chain.from_iterable(sequences))
         starts = itertools.accumulate((4 * n for n in counts[:-1]), initial=ids.buffer_info()[0])
-        for own, values in zip(
-            arrays, (tokens, positions, counts, [*starts], outputs), strict=True
-        ):
-            own[:size] = values
-        batch.n_tokens = size
+        columns = tokens, positions, counts, [*starts], outputs
+        for own, values in zip(self._arrays, columns, strict=True):
+            own[: len(entries)] = values
+        self._batch.n_tokens = len(entries)
         with logged() as errors:
-            status = llama.llama_decode(self._context, batch)
+            status = llama.llama_decode(self._context, self._batch)
         if status == _NO_ROOM:
             return None
         if status == _ABORTED:
