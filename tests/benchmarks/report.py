@@ -22,6 +22,7 @@ PAGE = ROOT / "docs" / "performance.md"
 LLAMA_CPP = Path(os.environ.get("ENGINES", ROOT / ".venv-engines"), "llama-cpp")
 TITLES = {
     "constrain": "constrain",
+    "precomputed": "constrain, with `precompute`",
     "llguidance": "llguidance",
     "xgrammar": "XGrammar",
     "glrmask": "GLRMask",
@@ -67,6 +68,10 @@ def speed(cases, *peers):
     return speed_table(summarise(*replay(cases, ["constrain", *peers])))
 
 
+def title_of(name):
+    return TITLES[name].replace("`", "")
+
+
 def plot(summary):
     import matplotlib.pyplot as plt
 
@@ -78,7 +83,7 @@ def plot(summary):
         for name, own in summary["engines"].items():
             times = [own[group][f"p{p:g}"] for p in PERCENTILES]
             width = 2.5 if name == "constrain" else 1.2
-            panel.plot(range(len(times)), times, label=TITLES[name], marker=".", linewidth=width)
+            panel.plot(range(len(times)), times, label=title_of(name), marker=".", linewidth=width)
         panel.set_xticks(range(len(PERCENTILES)), [f"{p:g}" for p in PERCENTILES])
         panel.set(title=title, xlabel="percentile of steps", yscale="log")
         panel.grid(alpha=0.3)
@@ -90,7 +95,8 @@ def plot(summary):
 
 def all_peers():
     cases = cases_of("maskbench.jsonl.xz")[53::150]
-    summary = summarise(*replay(cases, ["constrain", "llguidance", "xgrammar", "glrmask"]))
+    engines = ["constrain", "precomputed", "llguidance", "xgrammar", "glrmask"]
+    summary = summarise(*replay(cases, engines))
     plot(summary)
     return speed_table(summary)
 
