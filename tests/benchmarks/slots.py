@@ -1,6 +1,6 @@
 """How right and how fast `Engine.extract` is on labelled requests, and what validators cost.
 
-    python -m tests.benchmarks.slots [--rows 10] [--large-rows 2] [--keep FILE] [--seconds N]
+    python -m tests.benchmarks.slots [--rows 10] [--large-rows 4] [--keep FILE] [--seconds N]
 
 With `--keep`, a later run adds what an earlier one did not reach within its `--seconds`.
 """
@@ -273,7 +273,7 @@ def validators(count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10, help="of each task, for 135M")
-    parser.add_argument("--large-rows", type=int, default=2, help="of each task, for 360M")
+    parser.add_argument("--large-rows", type=int, default=4, help="of each task, for 360M")
     parser.add_argument("--validated", type=int, default=18, help="records, for the validators")
     parser.add_argument("--keep", type=Path, help="a JSON file for the measurements")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
