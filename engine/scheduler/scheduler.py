@@ -99,7 +99,8 @@ class Scheduler:
             if request.forward_passes < _YOUNG_PASSES and (seats := _seats(request)) <= self._few:
                 young += seats
         # A seat is not enough for a small request, if each of its passes carries a crowd.
-        self._narrow_passes = _LINGERING_PASSES if young else max(self._narrow_passes - 1, 0)
+        is_mixed = young and len(later) > 1
+        self._narrow_passes = _LINGERING_PASSES if is_mixed else max(self._narrow_passes - 1, 0)
         turns = max(self._few, young) - 1 if self._narrow_passes else None
         for turn in itertools.islice(itertools.zip_longest(*later), turns):
             yield from filter(None, turn)

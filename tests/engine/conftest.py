@@ -11,6 +11,7 @@ import os
 import pytest
 
 ON_GGUF = os.environ.get("ENGINE_RUNNER") == "gguf"
+transformers_only = pytest.mark.skipif(ON_GGUF, reason="it tests the transformers runner itself")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -26,6 +26,7 @@ from constrain.engine.sampling import truncation
 from constrain.engine.sampling.sampler import choose
 from constrain.engine.scheduler.step import Step
 from constrain.engine.transfer import Download
+from tests.engine.conftest import transformers_only
 from tests.engine.reference import random_prompts
 from tests.engine.tiny import tiny_model
 from tests.gpu.pretend import as_on_a_gpu
@@ -44,6 +45,7 @@ def texts(engine):
     return [[c.token_ids for c in r.candidates] for r in engine.generate_batch(PROMPTS, MIXED)]
 
 
+@transformers_only
 def test_a_step_reads_from_its_device_once(make_engine, monkeypatch):
     waiting = {"cpu", "item", "tolist", "nonzero", "unique", "masked_select"}
     waiting |= {"__bool__", "__int__", "__float__", "__index__"}
@@ -193,6 +195,7 @@ def all_zeros(self, query, keys, values, output, options):
         (truncation, "by_selection", fails, "top-p by selection"),
     ],
 )
+@transformers_only
 def test_a_fast_path_that_fails_is_given_up_with_one_warning(
     owner, name, broken, warning, make_engine, monkeypatch, caplog
 ):
@@ -205,6 +208,7 @@ def test_a_fast_path_that_fails_is_given_up_with_one_warning(
     assert re.search(warning, message) and engine.stats().fallbacks == 1
 
 
+@transformers_only
 def test_a_device_that_stays_broken_fails_the_health_check(
     make_engine, monkeypatch, provokes_failed_passes
 ):

@@ -100,6 +100,7 @@ def _lfm2(writer, model):
     writer.add_head_count(config.num_attention_heads)
     heads = [config.num_key_value_heads * (kind != "conv") for kind in config.layer_types]
     writer.add_head_count_kv(heads)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     writer.add_shortconv_l_cache(config.conv_L_cache)
     writer.add_layer_norm_rms_eps(config.norm_eps)
 

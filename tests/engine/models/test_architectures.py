@@ -8,8 +8,18 @@ import transformers
 
 from constrain import ConstraintError
 from constrain.engine import Engine, Settings
+from tests.engine.conftest import ON_GGUF, transformers_only
 from tests.engine.reference import greedy, log_likelihood, random_prompts, together
 from tests.engine.tiny import PACKED, UNPACKED, tiny_model, tiny_tokenizer
+
+
+def model_of(architecture):
+    if ON_GGUF and architecture == "gemma2":
+        pytest.skip("llama.cpp's GELU is a float16 table; test_gguf.py has this model")
+    model = tiny_model(architecture)
+    if ON_GGUF and architecture == "lfm2":  # llama.cpp always ties these.
+        model.lm_head.weight = model.get_input_embeddings().weight
+    return model
 
 
 def check_against(model, engine, prompts, count):
@@ -26,13 +36,15 @@ def check_against(model, engine, prompts, count):
 
 @pytest.mark.parametrize("architecture", [*PACKED, *UNPACKED])
 def test_tiny_models_agree_with_transformers(architecture, make_engine, caplog):
-    model = tiny_model(architecture)
+    model = model_of(architecture)
     with caplog.at_level(logging.WARNING, "constrain.engine"):
         engine = make_engine(model, max_batch_tokens=24)
-    assert ("one sequence at a time" in caplog.text) == (architecture in UNPACKED)
+    notice = "runs without drafts" if ON_GGUF else "one sequence at a time"
+    assert (notice in caplog.text) == (architecture in UNPACKED)
     check_against(model, engine, random_prompts([1, 7, 17, 45]), 12)
 
 
+@transformers_only
 def test_smollm_agrees_with_transformers(smollm):
     model = transformers.AutoModelForCausalLM.from_pretrained(
         smollm.tokenizer.name_or_path, dtype=torch.float32
@@ -53,7 +65,7 @@ def test_gpt2_agrees_with_transformers():
 
 @pytest.mark.parametrize("architecture", ["bloom", "lfm2", "mamba"])
 def test_forks_on_the_slower_path_keep_their_own_state(architecture, make_engine):
-    model, (prompt,) = tiny_model(architecture), random_prompts([9])
+    model, (prompt,) = model_of(architecture), random_prompts([9])
     engine = make_engine(model)
     for settings in (Settings(n=3, max_tokens=5, seed=1), Settings(beams=3, n=3, max_tokens=5)):
         for candidate in engine.generate(prompt, settings).candidates:
@@ -83,6 +95,7 @@ class Meddler(torch.nn.Module):
         return self.first(states) + self.second(states.mul_(3))
 
 
+@transformers_only
 def test_layers_are_packed_apart_where_one_call_for_all_would_be_wrong(make_engine, caplog):
     model = tiny_model()
     torch.manual_seed(0)

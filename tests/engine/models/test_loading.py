@@ -18,6 +18,7 @@ from constrain.engine.models.light_tokenizer import LightTokenizer
 from constrain.engine.models.options import LoadOptions
 from constrain.engine.models.probe import Probe
 from constrain.engine.models.tokenizer import load_tokenizer
+from tests.engine.conftest import transformers_only
 from tests.engine.reference import greedy, log_likelihood, random_prompts
 from tests.engine.tiny import END, PACKED, tiny_model, tiny_tokenizer
 
@@ -62,6 +63,7 @@ WINDOW = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 
         ("qwen3", {"head_dim": 16}),
     ],
 )
+@transformers_only
 def test_the_fused_decoder_equals_transformers_at_far_positions(
     architecture, options, packs, saved, make_engine, monkeypatch
 ):
@@ -101,6 +103,7 @@ def test_native_steps_equal_torchs_on_odd_sizes_and_extreme_values():
     torch.testing.assert_close(native, plain, rtol=2e-5, atol=2e-6, equal_nan=True)
 
 
+@transformers_only
 def test_a_model_with_a_pruned_layer_runs_on_its_own_classes(make_engine, caplog):
     model = tiny_model()
     model.model.layers[1].mlp = tiny_model(intermediate_size=20).model.layers[1].mlp
@@ -108,6 +111,7 @@ def test_a_model_with_a_pruned_layer_runs_on_its_own_classes(make_engine, caplog
     assert "without the fused decoder" in caplog.text
 
 
+@transformers_only
 def test_a_rotation_that_changes_with_the_length_is_not_fused(make_engine):
     model = tiny_model(rope_parameters={"rope_type": "dynamic", "factor": 2.0})
     assert not isinstance(network_of(make_engine(model)), FusedDecoder)
@@ -226,6 +230,7 @@ def test_a_models_own_code_runs_only_if_it_is_trusted(saved, tmp_path, monkeypat
     "options",
     [{"revision": 2}, {"trust_remote_code": "no"}, {"revision": "v2"}, {"device_map": "auto"}],
 )
+@transformers_only
 def test_options_that_cannot_apply_are_refused_by_name(options, make_engine):
     with pytest.raises(ConstraintError, match=f"^{next(iter(options))}: "):
         make_engine(**options)

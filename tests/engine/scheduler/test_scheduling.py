@@ -8,6 +8,7 @@ import pytest
 
 from constrain import Regex
 from constrain.engine import Settings
+from tests.engine.conftest import ON_GGUF
 from tests.engine.reference import Gate, random_prompts, together
 from tests.engine.tiny import tiny_model
 
@@ -134,7 +135,8 @@ def test_a_wide_request_does_not_starve_a_small_one(shape, small, make_engine):
     second.add_done_callback(lambda _: passes.append(engine.stats().forward_passes))
     second.add_done_callback(lambda _: first.cancel())
     concurrent.futures.wait([first, second])
-    assert second.result().forward_passes <= 5 and first.cancelled() and passes[0] < 100
+    most = 7 if ON_GGUF else 5  # Where each row costs more, three samples are not few.
+    assert second.result().forward_passes <= most and first.cancelled() and passes[0] < 100
 
 
 def test_a_wide_request_slows_down_for_a_small_one_but_not_for_long(make_engine, monkeypatch):

@@ -1,11 +1,13 @@
 import math
 import threading
 
+from tests.engine.conftest import transformers_only
 from tests.engine.server.clients import COMPLETIONS, wait_until
 from tests.engine.server.conftest import OPTIONS, running
 from tests.engine.tiny import tiny_model
 
 
+@transformers_only
 def test_health_follows_the_engine(make_engine, provokes_failed_passes):
     model, broken = tiny_model(), threading.Event()
     model.get_input_embeddings().register_forward_hook(
