@@ -57,7 +57,8 @@ class LightTokenizer:
         is_plain = given.keys() <= {"add_generation_prompt", "enable_thinking"}
         if self._real is not None or tokenize or not is_plain or not all(map(_is_plain, messages)):
             return self.real().apply_chat_template(messages, tokenize=tokenize, **options)
-        return ChatTemplate.of(self).render(messages, **{"add_generation_prompt": False} | given)
+        given.setdefault("add_generation_prompt", False)
+        return ChatTemplate.of(self).render(messages, **given)
 
 
 def note_for(tokenizer: Any) -> dict[str, Any] | None:

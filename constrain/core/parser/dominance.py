@@ -2,8 +2,8 @@
 
 Where a text can nest in many ways, an Earley set has an item for each place where a rule may have
 begun, and parsing takes cubic time. Most of those lead on alike. One goal dominates another if each
-waiter of the other has a twin whose origin dominates its own: a simulation between automata. Goals of
-one row form cycles, so a pair is assumed to hold while it is being checked.
+waiter of the other has a twin whose origin dominates its own: a simulation between automata.
+Goals of one row form cycles, so a pair is assumed to hold while it is being checked.
 """
 
 from __future__ import annotations
