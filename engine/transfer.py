@@ -70,10 +70,14 @@ class Download:
         if not self._entries:
             return
         tensors = [tensor for _, _, tensor in self._entries]
-        arrays = map(_copied, tensors) if all(own.is_cpu for own in tensors) else _fetched(tensors)
+        arrays = map(_copied, tensors) if _on_host(tensors) else _fetched(tensors)
         for (targets, field, _), rows in zip(self._entries, arrays, strict=True):
             for target, row in zip(targets, rows, strict=True):
                 setattr(target, field, row)
+
+
+def _on_host(tensors: list[torch.Tensor]) -> bool:
+    return all(tensor.is_cpu for tensor in tensors)
 
 
 def _copied(tensor: torch.Tensor) -> np.ndarray:

@@ -55,9 +55,11 @@ class Options:
     warms_up: bool = False
 
 
-async def _warm_up(engine: Engine, compiler: ConstraintCompiler) -> None:
+async def _warm_up(engine: Engine, compiler: ConstraintCompiler, closing: asyncio.Event) -> None:
     """Start the workers and load the mask core, so that the first schema need not wait for them."""
-    await asyncio.sleep(_WARM_UP_SECONDS)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(closing.wait(), _WARM_UP_SECONDS)
+        return
     try:
         constraint = await compiler.compile(CompileJob.of(FormatSpec("", "json", True)))
         await asyncio.to_thread(lambda: constraint.compile(engine.vocabulary).precompute())
@@ -75,11 +77,15 @@ def make_app(engine: Engine, options: Options) -> Starlette:
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with compiler:
-            warming = asyncio.create_task(_warm_up(engine, compiler)) if options.warms_up else None
+            closing = asyncio.Event()
+            if not options.warms_up:
+                closing.set()
+            warming = asyncio.create_task(_warm_up(engine, compiler, closing))
             yield
-            if warming is not None:
-                warming.cancel()
-                await asyncio.wait([warming])
+            closing.set()
+            # A worker that is cut off as it starts would print a traceback.
+            await asyncio.wait([warming], timeout=options.drain_seconds)
+            warming.cancel()
 
     def post(path: str, answer: Callable[[bytes], Awaitable[Response]]) -> Route:
         async def endpoint(request: Request) -> Response:

@@ -62,6 +62,7 @@ def test_a_step_reads_from_its_device_once(make_engine, monkeypatch):
             return run(*arguments)
 
     monkeypatch.setattr(Step, "run", watched)
+    monkeypatch.setattr("constrain.engine.transfer._on_host", lambda _: False)
     texts(make_engine())
     assert max(steps, key=len) == ["cpu"]
 
