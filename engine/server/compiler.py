@@ -30,8 +30,8 @@ from .pool import WorkerPool
 QUICK_SECONDS = 0.5
 QUICK_WORKERS = 2  # Three times as many where they are forks, which share their memory.
 SLOW_WORKERS = 2
-# On a core that the engine wants too, these leave a job a quarter and a tenth of the time.
-QUICK_NICENESS, SLOW_NICENESS = 5, 10
+# On a core that the engine wants too, these leave a job a seventh and a tenth of the time.
+QUICK_NICENESS, SLOW_NICENESS = 8, 10
 MAX_CACHED_BYTES = 64 * 2**20  # counted as pickles
 MAX_CACHED_CONSTRAINTS = 1024
 
