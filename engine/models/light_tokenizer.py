@@ -10,10 +10,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from constrain.frontends.chat.templates import ChatTemplate
+from constrain.frontends.chat.templates import TOKEN_VARIABLES, ChatTemplate
 
 _FIELDS = ("chat_template", "all_special_tokens", "bos_token_id", "eos_token_id")
-_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token")
 _METHODS = ("encode", "_encode_plus", "apply_chat_template", "get_chat_template")
 _TEXT = " Héllo,  wörld!\n\t12 345"
 _CHAT = [{"role": role, "content": _TEXT} for role in ("system", "user", "assistant", "user")]
@@ -38,7 +37,7 @@ class LightTokenizer:
         return self._real
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _FIELDS and name not in _NAMES:
+        if name not in _FIELDS and name not in TOKEN_VARIABLES:
             raise AttributeError(name)
         return self._note[name] if self._real is None else getattr(self._real, name)
 
@@ -68,10 +67,10 @@ def note_for(tokenizer: Any) -> dict[str, Any] | None:
     kind, template = type(tokenizer), tokenizer.chat_template
     if any(getattr(kind, name) is not getattr(PreTrainedTokenizerFast, name) for name in _METHODS):
         return None
-    others = tokenizer.special_tokens_map.keys() - set(_NAMES)
+    others = tokenizer.special_tokens_map.keys() - set(TOKEN_VARIABLES)
     if not isinstance(template, str | None) or any(name in (template or "") for name in others):
         return None
-    note = {name: getattr(tokenizer, name) for name in (*_FIELDS, *_NAMES)}
+    note = {name: getattr(tokenizer, name) for name in (*_FIELDS, *TOKEN_VARIABLES)}
     note["pipeline"] = tokenizer.backend_tokenizer.to_str()
     return note if _samples(LightTokenizer(note, lambda: None)) == _samples(tokenizer) else None
 

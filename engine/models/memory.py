@@ -1,7 +1,7 @@
 """What earlier starts found out about a model's files, kept beside the compiled core.
 
-A note is named by a hash of all that it depends on, so none is ever out of date. Whoever uses one
-still checks the outcome, and starts from nothing if that is wrong.
+A note is named by a hash of all that it depends on, so none is ever out of date. A model's probe
+is checked again at each start, and a tokenizer once, before it is remembered.
 """
 
 from __future__ import annotations

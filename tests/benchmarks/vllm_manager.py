@@ -3,9 +3,8 @@
     tests/adapters/outside/run.sh bench-vllm
 
 Each back end runs in a process of its own, as the switch is for a whole process, and they take
-turns on each batch. Every request
-has its own tools, from tool-calls.jsonl, and writes its right answer. vLLM's guidance back end
-takes only the older form of structural tag, so all three get that form.
+turns on each batch. Every request has its own tools, from tool-calls.jsonl, and writes its right
+answer. vLLM's guidance back end takes only the older form of structural tag, so all three get that.
 """
 
 import argparse

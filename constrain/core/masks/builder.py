@@ -9,6 +9,7 @@ from __future__ import annotations
 from ..hash_tags import ALLOWED, MASK, UNION
 from ..lexer.expressions import hash_of
 from ..meter import spend
+from ..parser.token_sets import has_token
 from ..records import Arena, Table, Trie
 from ..toolchain.containers import MISSING, clear, first_visit, get, pair, put
 from ..toolchain.language import Int32s, kernel
@@ -59,10 +60,9 @@ def allow_table(a: Arena, table: Table) -> None:
 
 @kernel
 def is_allowed(a: Arena, token: int) -> bool:
-    found = a.builder.words[token >> 5] >> (token & 31) & 1 != 0
-    index = 0
+    found, index = has_token(a.builder.words.data, token), 0
     while not found and index < a.builder.bases.size:
-        found = Int32s(a.builder.bases[index])[token >> 5] >> (token & 31) & 1 != 0
+        found = has_token(a.builder.bases[index], token)
         index += 1
     return found
 

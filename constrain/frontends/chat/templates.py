@@ -13,7 +13,7 @@ from ... import pickling
 from ...errors import ConstraintError
 
 PLACE = "chat template"
-_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
+TOKEN_VARIABLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
 class ChatTemplate(NamedTuple):
@@ -36,7 +36,7 @@ class ChatTemplate(NamedTuple):
             tokenizer = (
                 source if hasattr(source, "eos_token") else getattr(source, "tokenizer", None)
             )
-            found = {name: getattr(tokenizer, name, None) for name in _TOKENS}
+            found = {name: getattr(tokenizer, name, None) for name in TOKEN_VARIABLES}
             text, variables = _text_of(source), {n: str(t) for n, t in found.items() if t}
         try:
             return ChatTemplate(text, json.dumps({**variables, **(template_kwargs or {})}))

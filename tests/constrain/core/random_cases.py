@@ -12,6 +12,7 @@ from constrain.runtime.cursor import Cursor
 from tests.constrain.frontends.grammars.random_grammars import random_pair
 from tests.constrain.frontends.regex.random_patterns import Patterns
 from tests.constrain.frontends.schema.random_schemas import RandomSchema
+from tests.support import allowed_tokens
 
 _LIKELY = 'aabbc"]},: 1\né'.encode()
 _LARGE_LARK = 3000  # bytes. These are so ambiguous that Earley's cubic time would rule the run.
@@ -107,3 +108,12 @@ def next_token(allowed, vocabulary, rng):
     some = rng.choices(allowed, k=6)
     pieces = [vocabulary.tokens[token] or b"" for token in some]
     return rng.choices(some, [1 + 3 * sum(map(_LIKELY.__contains__, p)) for p in pieces])[0]
+
+
+def assert_same_masks(matcher, twin, steps, rng):
+    for _ in range(steps):
+        allowed = allowed_tokens(matcher)
+        assert allowed == allowed_tokens(twin)
+        if allowed:
+            token = next_token(allowed, matcher.grammar.vocabulary, rng)
+            assert matcher.accept(token) and twin.accept(token)

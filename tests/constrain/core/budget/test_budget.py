@@ -9,7 +9,7 @@ import pytest
 
 from constrain import Choice, ConstraintError, Gbnf, JsonSchema, Regex
 from constrain.runtime.cursor import Cursor
-from tests.constrain.core.random_cases import next_token, random_cases
+from tests.constrain.core.random_cases import assert_same_masks, next_token, random_cases
 from tests.support import accepted_tokens, allowed_tokens, random_walk, seeds, vocabulary_of
 from tests.vocabularies import real_vocabulary
 
@@ -54,13 +54,7 @@ def test_every_walk_finishes_in_time_with_masks_that_only_lose_tokens(seeds):
 def test_no_token_is_removed_while_plenty_remain(seeds):
     for rng, constraint, vocabulary, _ in random_cases(seeds):
         grammar = constraint.compile(vocabulary)
-        matcher, free = grammar.matcher(5000), grammar.matcher()
-        for _ in range(10):
-            allowed = allowed_tokens(matcher)
-            assert allowed == allowed_tokens(free)
-            if allowed:
-                token = next_token(allowed, vocabulary, rng)
-                assert matcher.accept(token) and free.accept(token)
+        assert_same_masks(grammar.matcher(5000), grammar.matcher(), 10, rng)
 
 
 @seeds(240, 6000)

@@ -4,7 +4,7 @@ import json
 
 from constrain import JsonSchema
 from constrain.runtime.grammar import Grammar
-from tests.constrain.core.random_cases import next_token, random_cases
+from tests.constrain.core.random_cases import assert_same_masks, random_cases
 from tests.support import allowed_tokens, seeds
 
 
@@ -13,13 +13,7 @@ def test_the_masks_are_the_same_when_they_are_worked_out_ahead(seeds):
     for rng, constraint, vocabulary, _ in random_cases(seeds):
         early, late = Grammar(constraint, vocabulary), Grammar(constraint, vocabulary)
         early.precompute()
-        matcher, twin = early.matcher(), late.matcher()
-        for _ in range(8):
-            allowed = allowed_tokens(matcher)
-            assert allowed == allowed_tokens(twin)
-            if allowed:
-                token = next_token(allowed, vocabulary, rng)
-                assert matcher.accept(token) and twin.accept(token)
+        assert_same_masks(early.matcher(), late.matcher(), 8, rng)
 
 
 def test_a_usual_record_then_needs_no_new_mask(llama3):
